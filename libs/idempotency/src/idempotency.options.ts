@@ -1,0 +1,69 @@
+import type { ExecutionContext } from '@nestjs/common';
+import type { LockService } from './locks/lock.service.js';
+
+/** Options for any protected work. Times are milliseconds. */
+export interface OperationOptions {
+  /** How long a response is kept, from when it is stored. Default: 24 hours. */
+  ttl?: number;
+  /** How long a silent owner counts as alive. Renewed while the work runs. Default: 10 seconds. */
+  lease?: number;
+  /** When renewal stops, so that hung work ends as "outcome unknown". Default: 1 hour. */
+  maxRunTime?: number;
+  /** How long a duplicate waits for the first answer. Default: 5 seconds. */
+  wait?: number;
+  /** The largest response that is kept. Default: 1 MiB. */
+  maxResponseBytes?: number;
+  /** Lets a retry take over after a crash. Every effect must then be in a step. Default: `false`. */
+  resumable?: boolean;
+}
+
+/** Options that the module sets for all handlers, and that `@Idempotent()` overrides. */
+export interface HandlerOptions extends OperationOptions {
+  /** `false` runs a request with no key unprotected. Default: `true`. */
+  required?: boolean;
+  /** Whose key it is: a string or an id, or a promise of one. Default: the user. */
+  scope?: (context: ExecutionContext) => unknown;
+  /** The key: a string or an integer, or a promise of one. Default: the header. */
+  key?: (context: ExecutionContext) => unknown;
+  /** The data that must match on a retry, or a promise of it. Default: params, query, body and uploads. */
+  fingerprint?: (context: ExecutionContext) => unknown;
+  /** Which HTTP statuses are final. Default: below 500, except 408, 425 and 429. */
+  storeIf?: (status: number) => boolean;
+  /** More response headers to keep. `Set-Cookie` never is. */
+  replayHeaders?: readonly string[];
+}
+
+export interface IdempotentOptions extends HandlerOptions {
+  /** The route's identity, to keep its records when its URL changes. Default: its method and pattern. */
+  name?: string;
+}
+
+export interface EncryptionOptions {
+  /** AES-256-GCM keys of 32 bytes. The first writes, all read. */
+  keys: readonly Buffer[];
+  /** Reads encrypted records but writes plain ones: the first deploy of turning encryption on. */
+  decryptOnly?: boolean;
+}
+
+export interface IdempotencyModuleOptions extends HandlerOptions {
+  /** The store. Default: the Redis behind the app's `CacheModule`, or else this process's memory. */
+  lock?: LockService;
+  /** Default: `Idempotency-Key`. */
+  header?: string;
+  /** Keeps apps that share a store apart. Default: `idempotency`. */
+  prefix?: string;
+  /** How long each call to the store may take. Default: 2 seconds. */
+  storeTimeout?: number;
+  /** Encrypts responses and step results. Default: off. */
+  encryption?: EncryptionOptions;
+}
+
+export interface RunOptions extends OperationOptions {
+  key: string | number;
+  /** What kind of work this is. Two names never share a record. */
+  name: string;
+  /** Whose key it is. Default: `guest`. */
+  scope?: string | number;
+  /** The data that must match when the key comes again. */
+  payload?: unknown;
+}

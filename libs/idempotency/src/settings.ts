@@ -1,0 +1,97 @@
+import type { IdempotencyModuleOptions, IdempotentOptions, OperationOptions } from './idempotency.options.js';
+
+const HOUR = 3_600_000;
+
+const DEFAULTS = {
+  header: 'Idempotency-Key',
+  prefix: 'idempotency',
+  required: true,
+  ttl: 24 * HOUR,
+  lease: 10_000,
+  maxRunTime: HOUR,
+  wait: 5000,
+  storeTimeout: 2000,
+  storeIf: (status: number): boolean => status < 500 && status !== 408 && status !== 425 && status !== 429,
+  replayHeaders: [] as readonly string[],
+  maxResponseBytes: 2 ** 20,
+  resumable: false,
+};
+
+/** Options that have been checked and given their defaults. */
+export type Settings = typeof DEFAULTS & IdempotencyModuleOptions & IdempotentOptions;
+
+export const SETTINGS = Symbol('idempotency settings');
+
+type Rule = [expected: string, isValid: (value: unknown) => boolean];
+
+const isHeaderName = (value: unknown): boolean => typeof value === 'string' && /^[\w!#$%&'*+.^`|~-]+$/.test(value);
+const isKey = (value: unknown): boolean => Buffer.isBuffer(value) && value.length === 32;
+const whole = (unit: string, min: number, max: number): Rule => [
+  `a whole number of ${unit} from ${min} to ${max}`,
+  (value) => Number.isInteger(value) && (value as number) >= min && (value as number) <= max,
+];
+const duration = (min: number): Rule => whole('milliseconds', min, 1e13);
+const flag: Rule = ['true or false', (value) => typeof value === 'boolean'];
+const callback: Rule = ['a function', (value) => typeof value === 'function'];
+const label: Rule = [
+  '1 to 255 characters with no control character',
+  (value) => typeof value === 'string' && /^[^\p{Cc}\p{Cs}]{1,255}$/u.test(value),
+];
+
+const OPERATION_RULES = {
+  ttl: duration(1),
+  lease: duration(1),
+  maxRunTime: duration(1),
+  wait: duration(0),
+  maxResponseBytes: whole('bytes', 0, 2 ** 27),
+  resumable: flag,
+} satisfies Record<keyof OperationOptions, Rule>;
+
+const HANDLER_RULES = {
+  ...OPERATION_RULES,
+  required: flag,
+  scope: callback,
+  key: callback,
+  fingerprint: callback,
+  storeIf: callback,
+  replayHeaders: ['an array of header names', (value) => Array.isArray(value) && value.every(isHeaderName)] as Rule,
+};
+
+const ROUTE_RULES = { ...HANDLER_RULES, name: label } satisfies Record<keyof IdempotentOptions, Rule>;
+
+const MODULE_RULES = {
+  ...HANDLER_RULES,
+  lock: ['a LockService instance', (value) => typeof (value as { claim?: unknown } | null)?.claim === 'function'],
+  header: ['a header name', isHeaderName],
+  prefix: label,
+  storeTimeout: whole('milliseconds', 1, HOUR),
+  encryption: [
+    '{ keys }, with one or more Buffers of 32 bytes',
+    (value) => {
+      const keys = (value as { keys?: unknown } | null)?.keys;
+      return Array.isArray(keys) && keys.length > 0 && keys.every(isKey);
+    },
+  ],
+} satisfies Record<keyof IdempotencyModuleOptions, Rule>;
+
+function override(base: Settings, options: object, rules: Record<string, Rule>, place: string): Settings {
+  const given = Object.entries(options).filter(([, value]) => value !== undefined);
+  for (const [name, value] of given) {
+    const rule = Object.hasOwn(rules, name) ? rules[name] : undefined;
+    if (!rule) throw new TypeError(`${place} has no option "${name}". It takes ${Object.keys(rules).join(', ')}.`);
+    if (!rule[1](value)) throw new TypeError(`${place}: the "${name}" option must be ${rule[0]}.`);
+  }
+  return { ...base, ...Object.fromEntries(given) };
+}
+
+export function moduleSettings(options: IdempotencyModuleOptions = {}): Settings {
+  return override(DEFAULTS, options, MODULE_RULES, 'IdempotencyModule');
+}
+
+export function routeSettings(base: Settings, options: IdempotentOptions, place: string): Settings {
+  return override(base, options, ROUTE_RULES, `@Idempotent() on ${place}`);
+}
+
+export function runSettings(base: Settings, options: OperationOptions, name: unknown): Settings {
+  return override(base, { ...options, name: name ?? '' }, { ...OPERATION_RULES, name: label }, 'run()');
+}
