@@ -1,0 +1,37 @@
+import { createCipheriv, createDecipheriv, createHmac, randomBytes } from 'node:crypto';
+
+const ALGORITHM = 'aes-256-gcm';
+const NONCE_BYTES = 12;
+const TAG_BYTES = 16;
+
+/**
+ * Each place in each record gets a key of its own. That binds a text to its place, and keeps a busy store far from
+ * the number of random nonces that one GCM key can safely take.
+ */
+function keyFor(secret: Buffer, place: string): Buffer {
+  return createHmac('sha256', secret).update(place).digest();
+}
+
+export function encrypt(secret: Buffer, place: string, text: string): string {
+  const nonce = randomBytes(NONCE_BYTES);
+  const cipher = createCipheriv(ALGORITHM, keyFor(secret, place), nonce);
+  return Buffer.concat([nonce, cipher.update(text), cipher.final(), cipher.getAuthTag()]).toString('base64');
+}
+
+/** Throws unless one of the secrets encrypted the text for this place. */
+export function decrypt(secrets: readonly Buffer[], place: string, sealed: string): string {
+  const bytes = Buffer.from(sealed, 'base64');
+  for (const secret of secrets) {
+    const nonce = bytes.subarray(0, NONCE_BYTES);
+    const decipher = createDecipheriv(ALGORITHM, keyFor(secret, place), nonce, { authTagLength: TAG_BYTES });
+    decipher.setAuthTag(bytes.subarray(-TAG_BYTES));
+    const text = decipher.update(bytes.subarray(NONCE_BYTES, -TAG_BYTES));
+    try {
+      decipher.final();
+      return text.toString();
+    } catch {
+      continue;
+    }
+  }
+  throw new Error('none of the keys in the "encryption" option opens it');
+}

@@ -1,0 +1,59 @@
+import { performance } from 'node:perf_hooks';
+import { messageOf, StoreUnavailableError } from '../errors.js';
+import { logger } from '../logger.js';
+
+const TICKS_PER_TIMEOUT = 20;
+const LOG_INTERVAL = 1000;
+
+interface Pending {
+  readonly dueTick: number;
+  reject(error: unknown): void;
+}
+
+/**
+ * Bounds every call to the store with one timer. It counts ticks, not time, so that a process which was frozen
+ * reads the replies that are waiting for it before it calls any of them late.
+ */
+export class Deadlines {
+  private readonly pending = new Set<Pending>();
+  private tick = 0;
+  private timer?: NodeJS.Timeout;
+  private loggedAt = -Infinity;
+
+  constructor(private readonly timeout: number) {}
+
+  /** Any failure becomes a `StoreUnavailableError`. */
+  watch<Result>(call: Promise<Result>): Promise<Result> {
+    return new Promise((resolve, reject) => {
+      const pending = { dueTick: this.tick + Math.min(TICKS_PER_TIMEOUT, this.timeout) + 1, reject };
+      this.pending.add(pending);
+      this.timer ??= setInterval(() => this.advance(), Math.ceil(this.timeout / TICKS_PER_TIMEOUT)).unref();
+      call.then(
+        (result) => {
+          this.pending.delete(pending);
+          resolve(result);
+        },
+        (error: unknown) => this.fail(pending, error),
+      );
+    });
+  }
+
+  private advance(): void {
+    this.tick++;
+    for (const pending of this.pending) {
+      if (pending.dueTick > this.tick) return;
+      this.fail(pending, new Error(`no reply in ${this.timeout} ms`));
+    }
+    clearInterval(this.timer);
+    this.timer = undefined;
+  }
+
+  private fail(pending: Pending, cause: unknown): void {
+    if (!this.pending.delete(pending)) return;
+    if (performance.now() - this.loggedAt > LOG_INTERVAL) {
+      this.loggedAt = performance.now();
+      logger.error(`The store failed: ${messageOf(cause)}`);
+    }
+    pending.reject(new StoreUnavailableError({ cause }));
+  }
+}

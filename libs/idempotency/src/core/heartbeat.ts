@@ -1,0 +1,49 @@
+import { performance } from 'node:perf_hooks';
+
+const BEATS_PER_LEASE = 10;
+const MAX_INTERVAL = 1000;
+
+export interface Beating {
+  readonly owner: string;
+  beat(now: number): void;
+}
+
+/** The executions that this process keeps alive, on one timer for all. */
+export class Heartbeat {
+  private readonly members = new Set<Beating>();
+  private timer?: NodeJS.Timeout;
+  private interval = Infinity;
+
+  get size(): number {
+    return this.members.size;
+  }
+
+  add(member: Beating, lease: number): void {
+    this.members.add(member);
+    const interval = Math.min(lease / BEATS_PER_LEASE, MAX_INTERVAL);
+    if (interval >= this.interval) return;
+    this.stop();
+    this.interval = interval;
+    this.timer = setInterval(() => this.beat(), interval).unref();
+  }
+
+  delete(member: Beating): void {
+    this.members.delete(member);
+  }
+
+  has(owner: string): boolean {
+    for (const member of this.members) if (member.owner === owner) return true;
+    return false;
+  }
+
+  stop(): void {
+    clearInterval(this.timer);
+    this.interval = Infinity;
+  }
+
+  private beat(): void {
+    const now = performance.now();
+    for (const member of this.members) member.beat(now);
+    if (this.members.size === 0) this.stop();
+  }
+}

@@ -1,0 +1,66 @@
+import { hash } from 'node:crypto';
+import { KeyInvalidError } from '../errors.js';
+import { quote } from './canonical.js';
+
+// Everything in this file is part of the stored format: a change loses the records that exist.
+
+export const GUEST = 'guest';
+export const DIGEST_LENGTH = 22;
+
+/** The `::` keeps a Keyv cache's `clear()` away from the record. */
+const SEPARATOR = '::#';
+const QUOTED_KEY = /^"((?:[^"\\]|\\["\\])*)"$/;
+const VALID_KEY = /^[\x20-\x7e]{1,255}$/;
+const MAX_QUOTED_LENGTH = 2 * 255 + 2;
+const PARAMETER_NAME = /(?<![\\:])([:*])[\p{ID_Continue}$]+/gu;
+
+/** 132 bits of SHA-256. */
+function digest(text: string): string {
+  return hash('sha256', text, 'base64url').slice(0, DIGEST_LENGTH);
+}
+
+/** Takes a key bare, in the IETF draft's double quotes, or as an integer. */
+export function parseKey(supplied: unknown): string {
+  let key = Number.isSafeInteger(supplied) || typeof supplied === 'bigint' ? String(supplied) : supplied;
+  if (typeof key === 'string' && key.startsWith('"') && key.length <= MAX_QUOTED_LENGTH) {
+    key = QUOTED_KEY.exec(key)?.[1]?.replace(/\\(.)/g, '$1') ?? key;
+  }
+  if (typeof key !== 'string' || !VALID_KEY.test(key)) throw new KeyInvalidError();
+  return key;
+}
+
+/** An id as text, or `undefined` where its text would not tell it from another. */
+export function scopeText(id: unknown): string | undefined {
+  if (typeof id === 'string') return id || undefined;
+  if (typeof id === 'bigint' || Number.isFinite(id)) return String(id);
+  if (id instanceof Uint8Array) return Buffer.from(id).toString('hex') || undefined;
+  if (typeof id !== 'object' || Array.isArray(id) || typeof id?.toString !== 'function') return undefined;
+  const text = (id as { toString(): unknown }).toString();
+  return typeof text === 'string' && text && !text.startsWith('[object ') ? text : undefined;
+}
+
+/** A route as it goes into a record's id: an HTTP pattern loses the names of its parameters. */
+export function routeIdentity(route: string): string {
+  return quote(/^[A-Z-]+ \//.test(route) ? route.replace(PARAMETER_NAME, '$1') : route);
+}
+
+export function recordId(scope: string, identity: string, key: string): string {
+  return digest(`[${quote(scope)},${identity},${quote(key)}]`);
+}
+
+/** Salted with the key, so that a reader of the store cannot test guesses at a payload. */
+export function fingerprintOf(key: string, caller: string, payload: string): string {
+  return digest(`[${quote(key)},[${caller}],[${payload}]]`);
+}
+
+export function storeKey(prefix: string, id: string): string {
+  return prefix + SEPARATOR + id;
+}
+
+export function isStoreKey(key: string): boolean {
+  return key.endsWith(SEPARATOR, key.length - DIGEST_LENGTH);
+}
+
+export function downstreamKey(key: string, fingerprint: string, step: string): string {
+  return hash('sha256', JSON.stringify([key, fingerprint, step]), 'hex').slice(0, 32);
+}

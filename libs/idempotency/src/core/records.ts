@@ -1,0 +1,71 @@
+import { performance } from 'node:perf_hooks';
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { LockRecord, LockService } from '../locks/lock.service.js';
+import type { Settings } from '../settings.js';
+import { isFromThisProcess } from './attempt.js';
+import { Deadlines } from './deadlines.js';
+import { Heartbeat } from './heartbeat.js';
+import { type OperationRecord, RecordCodec } from './record-codec.js';
+
+const MAX_RETRY_DELAY = 500;
+const MAX_RETRY_TIME = 3_600_000;
+
+/** This app's access to the store, and what it still owes it. */
+export class Records {
+  readonly codec: RecordCodec;
+  readonly deadlines: Deadlines;
+  readonly heartbeat = new Heartbeat();
+  /** Writes that have failed and are being retried. */
+  backlog = 0;
+  private isClosed = false;
+
+  constructor(
+    readonly store: LockService,
+    settings: Settings,
+  ) {
+    this.codec = new RecordCodec(settings.encryption);
+    this.deadlines = new Deadlines(settings.storeTimeout);
+  }
+
+  /** An owner in this very process is alive even if an outage or a blocked event loop has cost it its lease. */
+  decode(key: string, stored: LockRecord): OperationRecord {
+    return this.codec.decode(
+      key,
+      stored,
+      !stored.locked && isFromThisProcess(stored.owner) && this.heartbeat.has(stored.owner),
+    );
+  }
+
+  async read(key: string): Promise<OperationRecord | undefined> {
+    const stored = await this.deadlines.watch(this.store.read(key));
+    return stored && this.decode(key, stored);
+  }
+
+  /** Repeats a write until the store takes it, for an hour or until the app has closed. Resolves to whether it did. */
+  async retry(write: () => Promise<unknown>): Promise<boolean> {
+    this.backlog++;
+    const giveUpAt = performance.now() + MAX_RETRY_TIME;
+    try {
+      for (
+        let delay = 10;
+        !this.isClosed && performance.now() < giveUpAt;
+        delay = Math.min(delay * 2, MAX_RETRY_DELAY)
+      ) {
+        try {
+          await write();
+          return true;
+        } catch {
+          await sleep(delay);
+        }
+      }
+      return false;
+    } finally {
+      this.backlog--;
+    }
+  }
+
+  close(): void {
+    this.isClosed = true;
+    this.heartbeat.stop();
+  }
+}
