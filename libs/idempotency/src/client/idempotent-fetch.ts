@@ -1,0 +1,102 @@
+import { backoff, isWorthRetrying, retryAfter } from './retry-policy.js';
+
+/** Times are milliseconds. */
+export interface IdempotentFetchOptions {
+  /** Default: the header in `init`, or else a new UUID. */
+  key?: string;
+  /** Default: `Idempotency-Key`. */
+  header?: string;
+  /** How many tries in all. Default: 3. */
+  attempts?: number;
+  /** The pause after the first try. It doubles with each further one. Default: 200. */
+  delay?: number;
+  /** How long each try may take to get a response. Default: 30 seconds. */
+  timeout?: number;
+  /** A response whose `Retry-After` is longer is returned, not waited out. Default: 60 seconds. */
+  maxRetryAfter?: number;
+}
+
+export type IdempotentResponse = Response & { readonly idempotencyKey: string };
+
+/** No response came, or the caller aborted. The request may have run: send it again with `key`. */
+export class IdempotentFetchError extends Error {
+  override readonly cause: unknown;
+
+  constructor(
+    readonly key: string,
+    cause: unknown,
+  ) {
+    const { name, message = String(cause) } = Object(cause) as Partial<Error>;
+    super(`The request got no response (${message}). It is safe to send again with the same key.`);
+    this.cause = cause;
+    // Code written for `fetch` tells these two by their names.
+    this.name = name === 'AbortError' || name === 'TimeoutError' ? name : 'IdempotentFetchError';
+  }
+}
+
+const MAX_TIMER = 2 ** 31 - 1;
+
+/** `fetch` that sends one idempotency key on every try, and retries whatever is safe to retry. */
+export async function idempotentFetch(
+  url: string | URL | Request,
+  init: RequestInit = {},
+  options: IdempotentFetchOptions = {},
+): Promise<IdempotentResponse> {
+  const { header = 'Idempotency-Key', attempts = 3, delay = 200, timeout = 30_000, maxRetryAfter = 60_000 } = options;
+  if (!Number.isInteger(attempts) || attempts < 1) throw new TypeError('"attempts" must be a whole number, 1 or more.');
+  for (const [name, value] of Object.entries({ delay, timeout, maxRetryAfter })) {
+    if (!(value >= 0)) throw new TypeError(`"${name}" must be a number of milliseconds, 0 or more.`);
+  }
+
+  const request = new Request(url, init);
+  const key = options.key ?? request.headers.get(header) ?? crypto.randomUUID();
+  if (!/^[\x20-\x7e]+$/.test(key)) throw new TypeError('"key" must be printable ASCII, and not empty.');
+  request.headers.set(header, key);
+  // A stream can be sent only once, and a form would get a new boundary each time.
+  const body = request.body === null ? undefined : await request.arrayBuffer();
+  const signal = init.signal ?? request.signal;
+  const send = (attemptSignal: AbortSignal): Promise<Response> =>
+    fetch(request, { ...init, headers: request.headers, body, signal: AbortSignal.any([signal, attemptSignal]) });
+
+  let last: Response | undefined;
+  let failure: unknown;
+  for (let attempt = 1; attempt <= attempts && !signal.aborted; attempt++) {
+    let pause = backoff(delay, attempt);
+    const limit = new AbortController();
+    // Cleared once the response is here, so that it cannot cut off the caller's reading of the body.
+    const timer = setTimeout(
+      () => limit.abort(new DOMException('The attempt timed out.', 'TimeoutError')),
+      Math.min(timeout, MAX_TIMER),
+    );
+    try {
+      const response = await send(limit.signal);
+      const isFinal = !(await isWorthRetrying(response)) || retryAfter(response) > maxRetryAfter;
+      last?.body?.cancel().catch(() => {});
+      last = response;
+      if (isFinal) break;
+      pause = Math.max(pause, retryAfter(response));
+    } catch (error) {
+      failure = error;
+    } finally {
+      clearTimeout(timer);
+    }
+    if (attempt < attempts) await sleep(pause, signal);
+  }
+
+  if (signal.aborted) throw new IdempotentFetchError(key, signal.reason);
+  if (!last) throw new IdempotentFetchError(key, failure);
+  return Object.assign(last, { idempotencyKey: key });
+}
+
+/** Ends early if the signal aborts. */
+function sleep(milliseconds: number, signal: AbortSignal): Promise<void> {
+  return new Promise((resolve) => {
+    const wake = (): void => {
+      clearTimeout(timer);
+      signal.removeEventListener('abort', wake);
+      resolve();
+    };
+    const timer = setTimeout(wake, signal.aborted ? 0 : Math.min(milliseconds, MAX_TIMER));
+    signal.addEventListener('abort', wake);
+  });
+}

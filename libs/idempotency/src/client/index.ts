@@ -1,0 +1,6 @@
+export {
+  idempotentFetch,
+  IdempotentFetchError,
+  type IdempotentFetchOptions,
+  type IdempotentResponse,
+} from './idempotent-fetch.js';

@@ -1,0 +1,12 @@
+import { applyDecorators, SetMetadata, UseInterceptors } from '@nestjs/common';
+import { IdempotencyInterceptor } from './idempotency.interceptor.js';
+import type { IdempotentOptions } from './idempotency.options.js';
+import { OPTIONS_METADATA } from './nest/handler-metadata.js';
+
+/**
+ * Makes a route, a GraphQL mutation or a message handler safe to retry.
+ * On a class it covers them all, except GET, HEAD and OPTIONS routes. A method's own options win.
+ */
+export function Idempotent(options: IdempotentOptions = {}): ClassDecorator & MethodDecorator {
+  return applyDecorators(SetMetadata(OPTIONS_METADATA, options), UseInterceptors(IdempotencyInterceptor));
+}

@@ -1,0 +1,78 @@
+import { Injectable, type Type } from '@nestjs/common';
+import { APP_INTERCEPTOR, ModulesContainer } from '@nestjs/core';
+import {
+  type Handler,
+  type HandlerKind,
+  handlersOf,
+  isAppliedTo,
+  isInterceptor,
+  isProtected,
+  kindOf,
+  patternsOf,
+} from './handler-metadata.js';
+import { describeInOpenApi } from './openapi.js';
+import { Routes } from './routes.js';
+
+const CANNOT_PROTECT: Partial<Record<HandlerKind, string>> = {
+  sse: 'an @Sse() stream has no one answer to replay',
+  websocket: 'WebSocket messages are not supported. Call IdempotencyService.run() in the handler',
+  query: 'in GraphQL it protects mutations only',
+  method:
+    'Nest runs interceptors only on routes, mutations and message handlers. Call IdempotencyService.run() instead',
+};
+
+/** Looks at every handler before the app starts: stops the boot where protection would fail, and documents the rest. */
+@Injectable()
+export class HandlerSurvey {
+  private readonly messageOwners = new Map<string, string>();
+
+  constructor(
+    modules: ModulesContainer,
+    private readonly routes: Routes,
+  ) {
+    const wrappers = [...modules.values()].flatMap((module) => [
+      ...module.controllers.values(),
+      ...module.providers.values(),
+    ]);
+    const isGlobal = wrappers.some(
+      ({ token, metatype, inject }) =>
+        typeof token === 'string' &&
+        token.startsWith(APP_INTERCEPTOR) &&
+        [metatype, ...(inject ?? [])].some(isInterceptor),
+    );
+    for (const type of new Set(wrappers.map(({ metatype }) => metatype as Type | null))) {
+      if (type?.prototype) this.surveyClass(type, isGlobal);
+    }
+  }
+
+  private surveyClass(type: Type, isGlobal: boolean): void {
+    const handlers = handlersOf(type);
+    const kinds = handlers.map(([, handler]) => kindOf(handler));
+    if (isAppliedTo(type) && kinds.includes('websocket')) refuse(type.name, 'websocket');
+    if (isAppliedTo(type) && kinds.length > 0 && kinds.every((kind) => kind === 'method')) refuse(type.name, 'method');
+
+    for (const [name, handler] of handlers) {
+      const place = `${type.name}.${name}`;
+      if (isAppliedTo(handler) && !isProtected(handler)) refuse(place, kindOf(handler));
+      if (!(isGlobal || isAppliedTo(type) || isAppliedTo(handler)) || !isProtected(handler)) continue;
+      const settings = this.routes.settingsFor(type, handler);
+      if (kindOf(handler) === 'message') this.reservePatterns(place, handler, settings.name);
+      else if (kindOf(handler) !== 'mutation') describeInOpenApi(type, handler, settings);
+    }
+  }
+
+  /** Nest gives an event to all its handlers. If they shared a record, one would get a replay and never run. */
+  private reservePatterns(place: string, handler: Handler, name: string | undefined): void {
+    for (const pattern of patternsOf(handler)!) {
+      const identity = JSON.stringify([pattern, name]);
+      const rival = this.messageOwners.get(identity);
+      if (rival)
+        throw new Error(`${rival} and ${place} handle the same pattern. Give each its own @Idempotent({ name }).`);
+      this.messageOwners.set(identity, place);
+    }
+  }
+}
+
+function refuse(place: string, kind: HandlerKind): never {
+  throw new Error(`@Idempotent() cannot protect ${place}: ${CANNOT_PROTECT[kind]}.`);
+}

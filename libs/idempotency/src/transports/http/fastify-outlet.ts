@@ -1,0 +1,158 @@
+import type { ServerResponse } from 'node:http';
+import { Readable } from 'node:stream';
+import type { ReadableStream } from 'node:stream/web';
+import type { Answer } from '../../core/answer.js';
+import type { HttpRoute } from './http-route.js';
+import { NodeOutlet } from './node-outlet.js';
+import {
+  answerOf,
+  dress,
+  type Headed,
+  type Outlet,
+  type ResponseListener,
+  restore,
+  type SetHeader,
+  undress,
+} from './outlet.js';
+
+const OUTLET = Symbol('idempotency outlet');
+
+export interface FastifyReply extends Headed {
+  readonly raw: ServerResponse;
+  header: SetHeader;
+  send(): unknown;
+  view?(): unknown;
+  [OUTLET]?: FastifyOutlet;
+}
+
+type Done = (error: unknown, payload?: unknown) => void;
+
+/** The app's first `onSend` hook. It sees the payload serialized, and not yet compressed. */
+export function onSend(_request: unknown, reply: FastifyReply, payload: unknown, done: Done): void {
+  const outlet = reply[OUTLET];
+  if (outlet) outlet.intercept(payload, done);
+  else done(null, payload);
+}
+
+/** Records and replays a Fastify reply. */
+export class FastifyOutlet implements Outlet {
+  readonly raw: ServerResponse;
+  private listener?: ResponseListener;
+  private replayed?: Answer;
+  /** For a handler that writes to `reply.raw`. */
+  private rawOutlet?: NodeOutlet;
+  private isHolding = false;
+  private isDisturbed = false;
+  private readonly set: SetHeader = (name, value) => this.reply.header(name, value);
+
+  constructor(
+    private readonly reply: FastifyReply,
+    private readonly route: HttpRoute,
+  ) {
+    this.raw = reply.raw;
+  }
+
+  setHeader(name: string, value: string): void {
+    this.reply.header(name, value);
+  }
+
+  record(listener: ResponseListener): void {
+    this.listener = listener;
+    this.reply[OUTLET] = this;
+    if (this.route.traits.access === 'none') return;
+    this.rawOutlet = new NodeOutlet(this.raw, this.route);
+    this.rawOutlet.record(listener);
+  }
+
+  release(): void {
+    this.rawOutlet?.release();
+    if (!this.isHolding && this.reply[OUTLET] === this) this.reply[OUTLET] = undefined;
+  }
+
+  substitute(answer: Answer): void {
+    this.replayed = answer;
+    this.reply[OUTLET] = this;
+    if (this.reply.view) this.reply.view = (): unknown => this.reply.send();
+  }
+
+  send(): void {
+    this.reply.send();
+  }
+
+  intercept(payload: unknown, done: Done): void {
+    if (this.replayed) return this.replay(this.replayed, done);
+    // Fastify sends again when a handler resolves before its reply is out, and so may a timeout or a filter.
+    if (this.isHolding || this.rawOutlet?.isEngaged) return void (this.isDisturbed = true);
+    this.isHolding = true;
+    this.rawOutlet?.release();
+    const body = payload instanceof Response ? this.unwrap(payload) : payload;
+    const head = { status: this.raw.statusCode, headers: this.reply.getHeaders() };
+    if (typeof body === 'string' || Buffer.isBuffer(body)) this.hold(head, body, body, done);
+    else if (body === undefined || body === null) this.hold(head, '', body, done);
+    else this.drain(head, body, done).catch((error: unknown) => this.letGo(done, error));
+  }
+
+  private replay(answer: Answer, done: Done): void {
+    dress(this.reply, this.set, answer);
+    this.reply.header('Idempotent-Replayed', 'true');
+    this.letGo(done, null, answer.body);
+  }
+
+  private unwrap(response: Response): unknown {
+    this.reply.statusCode = response.status;
+    for (const [name, value] of response.headers) this.reply.header(name, value);
+    return response.body;
+  }
+
+  private async drain(head: Head, body: object, done: Done): Promise<void> {
+    const stream = 'getReader' in body ? Readable.fromWeb(body as ReadableStream) : (body as Readable);
+    this.listener!.onStart(head.status);
+    this.listener!.onSource(stream);
+    const rest = stream[Symbol.asyncIterator]() as AsyncIterableIterator<string | Uint8Array>;
+    const chunks: Buffer[] = [];
+    for (let bytes = 0; bytes <= this.route.settings.maxResponseBytes; bytes += chunks.at(-1)!.length) {
+      const { done: isWhole, value } = (await rest.next()) as IteratorResult<string, undefined>;
+      if (isWhole) {
+        const whole = Buffer.concat(chunks);
+        return this.hold(head, whole, whole, done);
+      }
+      chunks.push(Buffer.from(value));
+    }
+    const resumed = Readable.from(concat(chunks, rest), { objectMode: false }).once('close', () => stream.destroy());
+    this.hold(head, undefined, resumed, done);
+  }
+
+  private hold({ status, headers }: Head, body: string | Buffer | undefined, payload: unknown, done: Done): void {
+    const { reply, route } = this;
+    const finish = (replacement?: Answer | void): void => {
+      if (replacement) {
+        if (payload instanceof Readable) payload.destroy();
+        undress(reply, route);
+        dress(reply, this.set, replacement);
+      } else if (this.isDisturbed || reply.statusCode !== status) restore(reply, this.set, status, headers);
+      this.letGo(done, null, replacement ? replacement.body : payload);
+    };
+    const stored = this.listener!.onEnd(
+      status,
+      body === undefined ? undefined : answerOf(status, headers, body, route),
+    );
+    if (stored) stored.then(finish).catch((error: Error) => this.raw.destroy(error));
+    else finish();
+  }
+
+  private letGo(done: Done, error: unknown, payload?: unknown): void {
+    this.reply[OUTLET] = undefined;
+    // Middleware writes to the raw response, out of this hook's sight.
+    if (!this.raw.headersSent) done(error, payload);
+  }
+}
+
+interface Head {
+  status: number;
+  headers: ReturnType<Headed['getHeaders']>;
+}
+
+async function* concat(head: Buffer[], rest: AsyncIterable<string | Uint8Array>): AsyncGenerator<string | Uint8Array> {
+  yield* head;
+  yield* rest;
+}

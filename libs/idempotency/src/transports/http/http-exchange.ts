@@ -1,0 +1,113 @@
+import type { ServerResponse } from 'node:http';
+import type { ExecutionContext } from '@nestjs/common';
+import type { Observer } from 'rxjs';
+import type { Answer } from '../../core/answer.js';
+import type { Coordinator } from '../../core/coordinator.js';
+import type { Execution } from '../../core/execution.js';
+import { isTryLater } from '../../errors.js';
+import type { CallerSource } from '../caller.js';
+import { Exchange, type RouteName } from '../exchange.js';
+import { FastifyOutlet, type FastifyReply } from './fastify-outlet.js';
+import { type HttpRequest, rawRequestOf } from './http-request.js';
+import type { HttpRoute } from './http-route.js';
+import { keyFromHeader } from './key-header.js';
+import { NodeOutlet } from './node-outlet.js';
+import { isGone, type Outlet } from './outlet.js';
+import { requestPayload } from './request-payload.js';
+import { ResponseRecording } from './response-recording.js';
+
+/** One request to an HTTP route, on Express or Fastify. */
+export class HttpExchange extends Exchange {
+  isReplaying = false;
+  private readonly request: HttpRequest;
+  private readonly response: ServerResponse | FastifyReply;
+  private readonly outlet: Outlet;
+  private recording?: ResponseRecording;
+
+  constructor(
+    context: ExecutionContext,
+    coordinator: Coordinator,
+    private readonly httpRoute: HttpRoute,
+  ) {
+    super(context, coordinator, httpRoute.settings);
+    this.request = context.getArgByIndex(0);
+    this.response = context.getArgByIndex(1);
+    this.outlet =
+      'raw' in this.response ? new FastifyOutlet(this.response, httpRoute) : new NodeOutlet(this.response, httpRoute);
+  }
+
+  persistTo(execution: Execution): Partial<Observer<unknown>> {
+    this.execution = execution;
+    return (this.recording = new ResponseRecording(
+      execution,
+      this.outlet,
+      this.httpRoute,
+      this.subscriber,
+      this.response,
+    ));
+  }
+
+  /** Outer interceptors run to their end as on any request. Then the stored bytes go out in place of their result. */
+  replay(answer: Answer): void {
+    const { access, hasOuterInterceptors } = this.httpRoute.traits;
+    if (this.isAnswered()) return this.subscriber.complete();
+    this.isReplaying = true;
+    this.outlet.substitute(answer);
+    this.outlet.raw.statusCode = answer.status;
+    this.subscriber.next(hasOuterInterceptors ? valueOf(answer) : undefined);
+    this.subscriber.complete();
+    if (access === 'manual') this.outlet.send();
+  }
+
+  reject(error: unknown): void {
+    if (isTryLater(error) && !this.isAnswered()) this.outlet.setHeader('Retry-After', '1');
+    this.subscriber.error(error);
+  }
+
+  override hasLeft(): boolean {
+    return super.hasLeft() || isGone(this.outlet.raw);
+  }
+
+  protected override isAnswered(): boolean {
+    return super.isAnswered() || this.outlet.raw.headersSent;
+  }
+
+  protected override isExempt(): boolean {
+    const { method } = this.request;
+    return (method === 'GET' || method === 'HEAD' || method === 'OPTIONS') && !this.httpRoute.traits.coversReads;
+  }
+
+  protected abandon(): void {
+    this.recording?.abandon();
+  }
+
+  protected route(): RouteName {
+    return this.httpRoute.nameFor(this.request);
+  }
+
+  protected suppliedKey(): unknown {
+    return keyFromHeader(rawRequestOf(this.request), this.httpRoute.keyHeader);
+  }
+
+  protected keyPlace(): string {
+    return `the ${this.settings.header} header`;
+  }
+
+  protected callerSource(): CallerSource {
+    return this.request;
+  }
+
+  protected payload(): string | Promise<string> {
+    return requestPayload(this.request);
+  }
+}
+
+/** The nearest thing to the handler's result, for interceptors that log or count it. */
+function valueOf({ type, body }: Answer): unknown {
+  if (typeof body !== 'string' || !type?.includes('json')) return body;
+  try {
+    return JSON.parse(body);
+  } catch {
+    return body;
+  }
+}

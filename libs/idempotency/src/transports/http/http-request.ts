@@ -1,0 +1,24 @@
+import type { IncomingHttpHeaders, IncomingMessage } from 'node:http';
+import type { CallerSource } from '../caller.js';
+
+/** An Express or a Fastify request, as far as this package reads it. */
+export interface HttpRequest extends CallerSource {
+  method: string;
+  headers: IncomingHttpHeaders;
+  params?: object;
+  hosts?: object;
+  query?: unknown;
+  body?: unknown;
+  rawBody?: unknown;
+  file?: unknown;
+  files?: unknown;
+  /** Express. */
+  route?: { path: string };
+  /** Fastify. */
+  routeOptions?: { url: string };
+  raw?: IncomingMessage & { user?: unknown };
+}
+
+export function rawRequestOf(request: HttpRequest): IncomingMessage {
+  return request.raw ?? (request as unknown as IncomingMessage);
+}

@@ -1,0 +1,98 @@
+import { createHash } from 'node:crypto';
+import { once } from 'node:events';
+import { createReadStream } from 'node:fs';
+import type { IncomingMessage } from 'node:http';
+import { canonical } from '../../core/canonical.js';
+import { PayloadUnreadableError } from '../../errors.js';
+import { type HttpRequest, rawRequestOf } from './http-request.js';
+
+/** A file as multer and Nest's Fastify upload interceptors describe it. */
+interface Upload {
+  fieldname?: string;
+  originalname?: string;
+  mimetype?: string;
+  buffer?: Buffer;
+  path?: string;
+}
+
+/** What `@fastify/multipart` puts in the body with `attachFieldsToBody`. */
+interface Part {
+  fields?: unknown;
+  filename?: string;
+  mimetype?: string;
+  value?: unknown;
+  file?: unknown;
+  _buf?: Buffer;
+}
+
+/** The types for which a parser can rightly come up with `{}`. */
+const STRUCTURED = /json|x-www-form-urlencoded|^multipart\//i;
+
+/** Path parameters by position, then the query, the body and any uploads, as canonical text. */
+export function requestPayload(request: HttpRequest): string | Promise<string> {
+  const { params = {}, hosts, headers } = request;
+  const values = hosts ? [...Object.values(hosts), ...Object.values(params)] : Object.values(params);
+  const url = `${canonical(values)},${canonical(request.query ?? {})}`;
+
+  const uploads = uploadsOf(request);
+  if (uploads.length > 0) return withUploads(`${url},${canonical(request.body ?? {})}`, uploads);
+  if (isParsed(request))
+    return `${url},${canonical(headers['content-type']?.startsWith('multipart/') ? partsOf(request.body) : request.body)}`;
+  if (request.rawBody !== undefined) return `${url},${canonical(request.rawBody)}`;
+  return assertNoBody(rawRequestOf(request)).then(() => url);
+}
+
+/** Express 4 sets the body to `{}` even where no parser took it. */
+function isParsed(request: HttpRequest): boolean {
+  const { body, headers } = request;
+  if (typeof body !== 'object' || body === null || body.constructor !== Object) return body !== undefined;
+  for (const _ in body) return true;
+  return (
+    STRUCTURED.test(headers['content-type'] ?? '') &&
+    headers['content-length'] !== '0' &&
+    rawRequestOf(request).readableDidRead
+  );
+}
+
+async function assertNoBody(message: IncomingMessage): Promise<void> {
+  const { 'content-length': length, 'transfer-encoding': encoding } = message.headers;
+  let hasBody = Number(length) > 0 || message.readableDidRead;
+  // A body of no stated length may still be empty, and only its first bytes can tell.
+  if (!hasBody && length === undefined && (encoding || message.httpVersionMajor > 1) && !message.readableEnded) {
+    const settled = new AbortController();
+    await Promise.race(['readable', 'close'].map((event) => once(message, event, settled))).finally(() =>
+      settled.abort(),
+    );
+    hasBody = message.readableLength > 0 || message.readableDidRead;
+  }
+  if (hasBody) throw new PayloadUnreadableError('nothing has parsed the body. Check its Content-Type');
+}
+
+function partsOf(body: unknown): unknown {
+  if (typeof body !== 'object' || body === null || Buffer.isBuffer(body)) return body;
+  const describe = (part: Part | null): unknown => {
+    if (Array.isArray(part)) return part.map(describe);
+    return part?.fields === body ? [part.filename, part.mimetype, part._buf ?? part.file ?? part.value] : part;
+  };
+  return Object.fromEntries(Object.entries(body).map(([name, part]) => [name, describe(part as Part)]));
+}
+
+/** `@fastify/multipart` has methods of the same names. */
+function uploadsOf({ file, files }: HttpRequest): Upload[] {
+  const uploads = typeof files === 'object' && files !== null ? (Object.values(files).flat() as Upload[]) : [];
+  if (typeof file === 'object' && file !== null) uploads.push(file);
+  return uploads;
+}
+
+async function withUploads(text: string, uploads: Upload[]): Promise<string> {
+  const byField = new Map<string | undefined, unknown[]>();
+  for (const { fieldname, originalname, mimetype, buffer, path } of uploads) {
+    if (!buffer && !path) throw new PayloadUnreadableError('an upload is neither in memory nor on disk');
+    const hash = createHash('sha256');
+    for await (const chunk of buffer ? [buffer] : createReadStream(path!)) hash.update(chunk as Buffer);
+    const files = byField.get(fieldname) ?? [];
+    files.push([originalname, mimetype, hash.digest('hex')]);
+    byField.set(fieldname, files);
+  }
+  return `${text},${canonical(byField)}`;
+}

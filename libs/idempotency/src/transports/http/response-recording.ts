@@ -1,0 +1,153 @@
+import type { Readable } from 'node:stream';
+import { HttpException, StreamableFile } from '@nestjs/common';
+import type { Observer } from 'rxjs';
+import { type Answer, jsonAnswer } from '../../core/answer.js';
+import type { Execution } from '../../core/execution.js';
+import { takenOver } from '../../core/record-journal.js';
+import { isOutcomeUnknown, isTryLater, messageOf } from '../../errors.js';
+import { logger } from '../../logger.js';
+import { BodySources } from './body-sources.js';
+import type { HttpRoute } from './http-route.js';
+import { isGone, type Outlet, type ResponseListener } from './outlet.js';
+import { ResponseView } from './response-view.js';
+import { isFromHandler } from './watch-calls.js';
+
+const CUT_OFF = "the handler's response was not the one that was sent, or it broke off";
+
+/**
+ * Decides the fate of a key from two things that can come in either order: how the handler ended, and the
+ * response that leaves. Only a response that stems from the handler is stored, and only its own failure frees the key.
+ */
+export class ResponseRecording implements ResponseListener, Partial<Observer<unknown>> {
+  /** `threw` is an error whose status a filter is yet to choose. */
+  private handler: 'running' | 'returned' | 'refused' | 'threw' = 'running';
+  private handlerStatus = 0;
+  /** `failure` is the handler's own, sent while it ran. `foreign` will never be the handler's. */
+  private response: 'pending' | 'started' | 'failure' | 'foreign' = 'pending';
+  private fate?: Promise<Answer | void>;
+  private sources?: BodySources;
+  private readonly view: ResponseView | undefined;
+
+  constructor(
+    private readonly execution: Execution,
+    private readonly outlet: Outlet,
+    private readonly route: HttpRoute,
+    private readonly caller: { readonly closed: boolean },
+    response: object,
+  ) {
+    this.view = route.traits.access === 'none' ? undefined : new ResponseView(response, outlet.raw);
+    execution.watcher = this;
+    outlet.record(this);
+  }
+
+  /** The handler has returned. */
+  next(value: unknown): void {
+    const { raw } = this.outlet;
+    this.handler = 'returned';
+    this.handlerStatus = value instanceof Response ? value.status : (this.view?.status ?? raw.statusCode);
+    if (this.fate) return;
+    if (this.response === 'failure') return this.free();
+    const isPreempted = this.caller.closed || (this.response === 'pending' && raw.headersSent);
+    const hasBrokenOff = this.response === 'started' && raw.destroyed && !this.sources;
+    if (this.response === 'foreign' || isPreempted || hasBrokenOff) return this.interrupt(CUT_OFF);
+    if (this.handlerStatus >= 400 && this.route.traits.access !== 'manual' && !this.isFinal(this.handlerStatus))
+      return this.free();
+    if (value instanceof StreamableFile) this.onSource(value.getStream());
+  }
+
+  /** The handler, or a pipe in front of it, has thrown. */
+  error(error: unknown): void {
+    const isHttp = error instanceof HttpException;
+    this.handler = isHttp ? 'refused' : 'threw';
+    if (this.fate) return;
+    if (isOutcomeUnknown(error)) return this.interrupt('the handler threw OutcomeUnknownError');
+    if (this.response === 'started') return this.interrupt(CUT_OFF);
+    if (this.response === 'failure' || isTryLater(error) || !isFromHandler(error)) return this.free();
+    if (isHttp && !this.isFinal(error.getStatus())) return this.free();
+    // A handler that finds its response gone or already sent often throws for that reason alone, after its effect.
+    const couldNotSend = !isHttp && this.route.traits.access === 'manual' && isGone(this.outlet.raw);
+    if (this.response === 'foreign' || this.caller.closed || this.outlet.raw.headersSent || couldNotSend)
+      this.interrupt(CUT_OFF);
+  }
+
+  onStart(status: number): void {
+    if (this.fate || this.response !== 'pending') return;
+    if (this.isHandlers(status)) this.response = 'started';
+    else this.disown();
+  }
+
+  onEnd(status: number, answer: Answer | undefined): Promise<Answer | void> | undefined {
+    if (this.fate || this.response === 'foreign' || this.response === 'failure') return this.fate;
+    if (this.response === 'pending' && !this.isHandlers(status)) this.disown();
+    else if (this.isFinal(status)) this.decide(this.execution.complete(answer).then(refuseUnlessOwner));
+    else if (this.handler === 'running') this.response = 'failure';
+    else if (this.handler === 'refused') this.disown();
+    else this.free();
+    return this.fate;
+  }
+
+  onSource(stream: Readable): void {
+    if (this.fate) return;
+    this.sources ??= new BodySources(this.outlet.raw, () => this.fate ?? this.disown());
+    this.sources.add(stream);
+  }
+
+  /** An outer interceptor is running the handler again. */
+  abandon(): void {
+    if (this.fate) return;
+    if (this.handler === 'threw') this.free();
+    else this.disown();
+  }
+
+  /** The handler is done, the response can go nowhere, and nothing is being read for it. */
+  isStranded(): boolean {
+    const { raw } = this.outlet;
+    if (this.handler === 'running' || this.sources?.isBeingRead || !(isGone(raw) || raw.writableEnded)) return false;
+    this.sources?.letGo();
+    return true;
+  }
+
+  private isHandlers(status: number): boolean {
+    if (this.handler === 'refused' || this.handler === 'threw' || this.view?.vouchesFor(status)) return true;
+    // Below 400, an interceptor may change a result's status, and `sendFile` sets one after the handler's call.
+    if (this.handler === 'returned') return status < 400 || status === this.handlerStatus;
+    return status < 400 && this.route.traits.access === 'manual' && this.view!.isTouched && !this.caller.closed;
+  }
+
+  private isFinal(status: number): boolean {
+    try {
+      return this.route.settings.storeIf(status);
+    } catch (error) {
+      logger.error(`The "storeIf" option threw, so the response counts as final: ${messageOf(error)}`);
+      return true;
+    }
+  }
+
+  /** While the handler runs, the key stays held. */
+  private disown(): void {
+    this.response = 'foreign';
+    if (this.handler === 'running') this.outlet.release();
+    else this.interrupt(CUT_OFF);
+  }
+
+  private free(): void {
+    this.decide(this.execution.free());
+  }
+
+  private interrupt(reason: string): void {
+    this.decide(this.execution.interrupt(reason));
+    if (this.response !== 'pending') this.outlet.release();
+  }
+
+  private decide(fate: Promise<Answer | void>): void {
+    this.fate = fate;
+    this.sources?.letGo();
+  }
+}
+
+/** An owner that was taken over must not give an answer that differs from its successor's. */
+function refuseUnlessOwner(isOwner: boolean): Answer | undefined {
+  if (isOwner) return undefined;
+  const error = takenOver();
+  return { ...jsonAnswer(JSON.stringify(error.getResponse()), error.getStatus()), headers: { 'retry-after': '1' } };
+}

@@ -1,0 +1,66 @@
+const views = new WeakMap<object, ResponseView>();
+
+/** What a handler gets in place of an argument: the view, if the argument is a response that has one. */
+export function viewFor(argument: unknown): unknown {
+  return views.get(argument as object)?.proxy ?? argument;
+}
+
+/**
+ * The response as an `@Res()` handler sees it, which tells the handler's own status from one that others set.
+ * Its own 503 frees the key. The 503 of a timeout middleware must not, since the handler is still at work.
+ */
+export class ResponseView {
+  readonly proxy: object;
+  /** The route's status, or the last that the handler set. */
+  status: number;
+  isTouched = false;
+  private depth = 0;
+
+  constructor(
+    response: object,
+    private readonly raw: { statusCode: number },
+  ) {
+    this.status = raw.statusCode;
+    this.proxy = this.wrap(response);
+    views.set(response, this);
+  }
+
+  /** Whether a response that is being sent with this status is the handler's. */
+  vouchesFor(status: number): boolean {
+    return this.depth > 0 || (this.isTouched && status === this.status);
+  }
+
+  /** Methods run on the real response, so that Node and the platform never meet the proxy. */
+  private wrap(target: object): object {
+    const proxy: object = new Proxy(target, {
+      get: (_, name): unknown => {
+        const value: unknown = Reflect.get(target, name);
+        if (value === this.raw) return this.wrap(this.raw);
+        if (typeof value !== 'function' || !isMethod(name)) return value;
+        return (...args: unknown[]): unknown => {
+          const result = this.asHandler((): unknown => Reflect.apply(value, target, args));
+          return result === target ? proxy : result;
+        };
+      },
+      set: (_, name, value): boolean => this.asHandler(() => Reflect.set(target, name, value)),
+    });
+    return proxy;
+  }
+
+  private asHandler<Result>(action: () => Result): Result {
+    const before = this.raw.statusCode;
+    this.isTouched = true;
+    this.depth++;
+    try {
+      return action();
+    } finally {
+      this.depth--;
+      if (this.raw.statusCode !== before) this.status = this.raw.statusCode;
+    }
+  }
+}
+
+/** Express's `app` is a function too. */
+function isMethod(name: string | symbol): boolean {
+  return name !== 'constructor' && name !== 'app';
+}
