@@ -1,0 +1,40 @@
+import { ApiProperty } from '@nestjs/swagger';
+import { IsIn, IsInt, Matches, Max, Min } from 'class-validator';
+import { type Source, SOURCES } from './simulated-processor.js';
+
+const CURRENCIES = ['usd', 'eur', 'gbp'];
+
+export class CreateChargeDto {
+  @ApiProperty({ example: 4900, description: 'In cents.' })
+  @IsInt()
+  @Min(1)
+  @Max(99_999_999)
+  amount!: number;
+
+  @ApiProperty({ enum: CURRENCIES })
+  @IsIn(CURRENCIES)
+  currency!: string;
+
+  @ApiProperty({ enum: SOURCES })
+  @IsIn(SOURCES)
+  source!: Source;
+}
+
+export class CreateRefundDto {
+  @ApiProperty({ description: 'The id of the charge to refund in full.' })
+  @Matches(/^ch_\w{1,64}$/, { message: 'charge must be the id of a charge' })
+  charge!: string;
+}
+
+export class Charge {
+  @ApiProperty() id!: string;
+  @ApiProperty() amount!: number;
+  @ApiProperty() currency!: string;
+  @ApiProperty() refunded!: boolean;
+}
+
+export class Refund {
+  @ApiProperty() id!: string;
+  @ApiProperty() charge!: string;
+  @ApiProperty() amount!: number;
+}
