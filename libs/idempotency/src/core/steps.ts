@@ -93,6 +93,8 @@ export function unprotectedSteps(store: LockService): Operation {
     downstreamKey: () => randomUUID(),
     confirm: async () => {},
     save: async () => {},
-    saveInTransaction: async (work) => void (await transactionsOf(store)((db) => work(db).then(() => ''))),
+    saveInTransaction: async (work) => {
+      await transactionsOf(store)((db) => work(db).then(() => ''));
+    },
   });
 }

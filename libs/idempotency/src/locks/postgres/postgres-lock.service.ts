@@ -95,7 +95,10 @@ export class PostgresLockService<Transaction = unknown> extends LockService {
     held?: { key: string; lock: Lock },
   ): Promise<boolean> {
     const fenced = async (transaction: unknown, query: PostgresQuery): Promise<void> => {
-      if (!held) return void (await work(transaction));
+      if (!held) {
+        await work(transaction);
+        return;
+      }
       const { owner, lease, ttl } = held.lock;
       if ((await query(this.sql.enter, [held.key, owner])).length === 0) throw new NotTheOwner();
       const entry = await work(transaction);
@@ -116,11 +119,7 @@ export class PostgresLockService<Transaction = unknown> extends LockService {
     this.table.startSweeping();
     await this.table.prepare().catch((error: unknown) => {
       // A server that is away may come back, and requests get 503 until then. One that says no will not.
-      if (
-        !/^E[A-Z_]+$/.test(String((error as { code?: unknown }).code)) &&
-        !/^Connection terminated/.test(messageOf(error))
-      )
-        throw error;
+      if (!isConnectionFailure(error)) throw error;
       logger.warn(`PostgreSQL cannot be reached: ${messageOf(error)}`);
     });
   }
@@ -168,4 +167,12 @@ function columnsOf(calls: unknown[][]): unknown[][] {
 
 function recordOf({ owner, locked, data }: Row): LockRecord {
   return { owner, locked, data: data! };
+}
+
+/** A system error, such as ECONNREFUSED, or pg's word for a connection that closed. */
+function isConnectionFailure(error: unknown): boolean {
+  return (
+    /^E[A-Z_]+$/.test(String((error as { code?: unknown }).code)) ||
+    messageOf(error).startsWith('Connection terminated')
+  );
 }

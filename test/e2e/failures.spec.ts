@@ -1,0 +1,253 @@
+import { Readable } from 'node:stream';
+import { pipeline } from 'node:stream/promises';
+import { setTimeout as sleep } from 'node:timers/promises';
+import {
+  ForbiddenException,
+  HttpException,
+  RequestTimeoutException,
+  Res,
+  StreamableFile,
+  UseInterceptors,
+} from '@nestjs/common';
+import { InProgressError, LocalLockService, OutcomeUnknownError } from 'nestjs-idempotent';
+import { catchError, defer, map, of, retry, throwError, timeout } from 'rxjs';
+import { expect, it, vi } from 'vitest';
+import { boot, expectError, expectReplay, gate, hangUp, newCharge, onPlatforms, route } from '../support/app.js';
+
+const around = (...operators) => UseInterceptors({ intercept: (_, next) => (next.handle() as any).pipe(...operators) });
+const rawOf = (response) => response.raw ?? response;
+
+onPlatforms((platform) => {
+  async function start(work, settings = {}, extra = {}) {
+    const handler = vi.fn(work);
+    return { handler, ...(await boot({ platform, controllers: [route(handler, settings)], ...extra })) };
+  }
+
+  async function expectUnknown({ post, handler }) {
+    expectError(await post(), 500, 'outcome_unknown');
+    expect(handler).toHaveBeenCalledOnce();
+  }
+
+  it.each([500, 503, 408, 425, 429, 'plain', 'text'])('frees the key of a handler that throws %s', async (kind) => {
+    const { post, handler } = await start(newCharge, { options: { wait: 0 } });
+    handler.mockRejectedValueOnce(
+      { plain: new Error('bug'), text: 'bug' }[kind] ?? new HttpException('no', kind as number),
+    );
+    expect((await post()).status).toBe(Number(kind) || 500);
+    const first = await post({ body: { amount: 1 } });
+    expectReplay(await post({ body: { amount: 1 } }), first);
+    expect(handler).toHaveBeenCalledTimes(2);
+  });
+
+  it.each([
+    ['sends', Res(), (res) => void res.status(502).send('down')],
+    ['sends later', Res(), (res) => void setTimeout(() => res.status(502).send('down'), 10)],
+    ['sends and then lingers after', Res(), (res) => (res.status(502).send('down'), sleep(30))],
+    ['sets', Res({ passthrough: true }), (res) => (res.status(502), 'down')],
+  ])('frees the key of a handler that %s a 502 itself', async (_, param, work) => {
+    const { post, handler } = await start(work, { params: [param] });
+    expect([(await post()).status, (await post()).status]).toEqual([502, 502]);
+    expect(handler).toHaveBeenCalledTimes(2);
+  });
+
+  it('obeys storeIf, but never stores a "try later" error', async () => {
+    const { post, handler } = await start(() => Promise.reject(new HttpException(newCharge(), 500)), {
+      options: { storeIf: () => true },
+    });
+    handler.mockRejectedValueOnce(new InProgressError());
+    expect((await post()).headers['retry-after']).toBe('1');
+    const first = await post();
+    expectReplay(await post(), first);
+  });
+
+  it('holds the key of a handler that throws OutcomeUnknownError, and logs its id once for each request', async () => {
+    const app = await start(() => Promise.reject(new OutcomeUnknownError()));
+    expectError(await app.post(), 500, 'outcome_unknown');
+    await expectUnknown(app);
+    const { id } = (await app.service.inspect({ route: 'POST /charges', key: app.key }))!;
+    expect(app.errors()).toEqual([expect.stringContaining(id), expect.stringContaining(id)]);
+    expect(app.logs.join()).not.toContain(app.key);
+  });
+
+  it('sends the response only once it is stored, whatever a timeout does meanwhile', async () => {
+    const [lock, saving] = [new LocalLockService(), gate()];
+    const finish = lock.finish.bind(lock);
+    lock.finish = (...args) => saving.pass().then(() => finish(...args));
+    let response;
+    const keep = UseInterceptors({
+      intercept: (context, next) => ((response = context.getArgByIndex(1)), next.handle()),
+    });
+    const { post } = await start(newCharge, { use: [keep] }, { options: { lock } });
+    const pending = post();
+    await saving.reached;
+    expect(rawOf(response).socket.bytesWritten).toBe(0);
+    response.status(503).type('text/plain').send('too slow');
+    saving.open();
+    const first = await pending;
+    expect(first.status).toBe(201);
+    expectReplay(await post(), first);
+  });
+
+  it.each(
+    Object.entries({
+      promise: (pass) => pass().then(() => 'done'),
+      Observable: (pass) => defer(pass).pipe(map(() => 'done')),
+      'promise of an Observable': async (pass) => defer(pass).pipe(map(() => 'done')),
+      StreamableFile: (pass) =>
+        pass().then(() => new StreamableFile(Readable.from(['do', 'ne'], { objectMode: false }))),
+      'half-read StreamableFile': (pass) => new StreamableFile(Readable.from(halves(pass), { objectMode: false })),
+    }),
+  )('stores the %s of a handler whose client has hung up', async (_, work) => {
+    const { pass, reached, open } = gate();
+    const app = await start(() => work(pass));
+    await hangUp(app, reached);
+    open();
+    expect(await app.post()).toMatchObject({ status: 201, text: 'done' });
+    expect(app.handler).toHaveBeenCalledOnce();
+  });
+
+  it('stores what an @Res() handler sends after its client has hung up', async () => {
+    const { pass, reached, open } = gate();
+    const app = await start((res) => pass().then(() => void res.send('done')), { params: [Res()] });
+    await hangUp(app, reached);
+    open();
+    expect(await app.post()).toMatchObject({ status: 201, text: 'done' });
+  });
+
+  it.each([
+    ['fails to stream', (res) => pipeline(Readable.from(['done']), rawOf(res))],
+    ['sends nothing', () => {}],
+  ])('does not run a handler again that %s to a client who has hung up', async (_, respond) => {
+    const { pass, reached, open } = gate();
+    const app = await start((res) => pass().then(() => respond(res)), { params: [Res()], options: { lease: 200 } });
+    await hangUp(app, reached);
+    open();
+    expect([201, 500]).toContain((await app.post()).status);
+    expect(app.handler).toHaveBeenCalledOnce();
+  });
+
+  it.each([
+    ['an error', () => throwError(() => new RequestTimeoutException()), 408],
+    ['a fallback', () => of('pending'), 201],
+  ])('holds the key while a handler outlives a timeout that answers with %s', async (_, fallback, status) => {
+    const { pass, open } = gate();
+    const app = await start(pass, { options: { wait: 100 }, use: [around(timeout({ each: 50, with: fallback }))] });
+    expect((await app.post()).status).toBe(status);
+    expect([408, 409, 201]).toContain((await app.post()).status);
+    expect((await app.service.inspect({ route: 'POST /charges', key: app.key }))!.state).toBe('running');
+    open();
+    await expectUnknown(app);
+  });
+
+  it.each([
+    ['returns', [], () => newCharge()],
+    ['sends', [Res()], (res) => void res.status(201).send(newCharge())],
+    ['keeps quiet', [Res()], () => {}],
+    ['sets a header', [Res({ passthrough: true })], (res) => void res.header('Location', '/')],
+  ])("does not take a timeout middleware's 503 for that of a handler which then %s", async (_, params, respond) => {
+    const { pass, reached, open } = gate();
+    let response;
+    const setup = (app) => app.use((_request, res, next) => ((response = res), next()));
+    const app = await start((res) => pass().then(() => respond(res)), { params }, { setup });
+    const first = app.post();
+    await reached;
+    response.writeHead(503).end('too slow');
+    expect((await first).status).toBe(503);
+    open();
+    await expectUnknown(app);
+  });
+
+  it.each([
+    ['an interceptor throws', newCharge, [around(map(() => JSON.parse('{')))]],
+    [
+      'an interceptor refuses',
+      newCharge,
+      [
+        around(
+          map(() => {
+            throw new ForbiddenException();
+          }),
+        ),
+      ],
+    ],
+    ['the result cannot be serialized', () => ({ amount: 1n }), []],
+    ['the stream breaks', () => new StreamableFile(Readable.from(halves(() => Promise.reject(new Error('disk'))))), []],
+    [
+      'the stream breaks at once',
+      () =>
+        new StreamableFile(
+          new Readable({
+            read() {
+              this.destroy(new Error('disk'));
+            },
+          }),
+        ),
+      [],
+    ],
+  ])('ends as unknown when %s after the handler succeeded', async (_, work, use) => {
+    const app = await start(work, { use });
+    await app.post().catch(() => {});
+    await expectUnknown(app);
+  });
+
+  it('ends as unknown when an @Res() handler throws in mid-response', async () => {
+    const app = await start((res) => (rawOf(res).write('half'), Promise.reject(new Error('bug'))), { params: [Res()] });
+    await app.post().catch(() => {});
+    await expectUnknown(app);
+  });
+
+  it('frees the key of a failed handler even if an interceptor hides the failure', async () => {
+    const { post, handler } = await start(() => Promise.reject(new HttpException('down', 502)), {
+      use: [around(catchError(() => of('later')))],
+    });
+    expect([(await post()).text, (await post()).text]).toEqual(['later', 'later']);
+    expect(handler).toHaveBeenCalledTimes(2);
+  });
+
+  it('lets an outer retry() run a failed handler again', async () => {
+    const { post, handler } = await start(newCharge, { use: [around(retry(1))] });
+    handler.mockRejectedValueOnce(new Error('deadlock'));
+    const first = await post();
+    expect(first.status).toBe(201);
+    expectReplay(await post(), first);
+    expect(handler).toHaveBeenCalledTimes(2);
+  });
+
+  it('gives up on a hung handler after maxRunTime, and still stores its answer', async () => {
+    const { pass, reached, open } = gate();
+    const app = await start(() => pass().then(newCharge), { options: { lease: 100, maxRunTime: 200 } });
+    const pending = app.post();
+    await reached;
+    await expectUnknown(app);
+    open();
+    const first = await pending;
+    expectReplay(await app.post(), first);
+  });
+
+  it('does not let a waiter take over after it has hung up', async () => {
+    const { pass, reached, open } = gate();
+    const lock = new LocalLockService();
+    const reads = vi.spyOn(lock, 'read');
+    const app = await start(
+      () => pass().then(() => Promise.reject(new HttpException('down', 502))),
+      {},
+      { options: { lock } },
+    );
+    const first = app.post();
+    await reached;
+    await hangUp(
+      app,
+      vi.waitFor(() => expect(reads).toHaveBeenCalled()),
+    );
+    open();
+    await first;
+    await app.close();
+    expect(app.handler).toHaveBeenCalledOnce();
+  });
+});
+
+async function* halves(between) {
+  yield 'do';
+  await between();
+  yield 'ne';
+}

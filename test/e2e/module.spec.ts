@@ -1,0 +1,193 @@
+import { All, Controller, Get, Injectable, Post, Scope, Sse, UseInterceptors } from '@nestjs/common';
+import { APP_INTERCEPTOR } from '@nestjs/core';
+import { FileInterceptor } from '@nestjs/platform-express';
+import { SubscribeMessage, WebSocketGateway } from '@nestjs/websockets';
+import {
+  CurrentOperation,
+  IdempotencyInterceptor,
+  IdempotencyModule,
+  Idempotent,
+  LocalLockService,
+  LockService,
+} from 'nestjs-idempotent';
+import { isObservable, of } from 'rxjs';
+import { afterEach, expect, it, vi } from 'vitest';
+import { boot, expectError, expectReplay, moduleOf, newCharge, onPlatforms, route } from '../support/app.js';
+
+afterEach(() => void vi.unstubAllEnvs());
+
+class Routes {
+  @Post('charges') create() {
+    return newCharge();
+  }
+  @Get('charges') list() {
+    return newCharge();
+  }
+  @All('any') any() {
+    return newCharge();
+  }
+}
+
+async function expectWritesProtected({ post }) {
+  for (const path of ['/charges', '/any']) {
+    const first = await post({ path });
+    expect(first.status).toBeLessThan(300);
+    expectReplay(await post({ path }), first);
+    expect((await post({ path, method: 'GET', body: null, key: null })).status).toBe(200);
+  }
+}
+
+onPlatforms((platform) => {
+  it("on a class, covers the writes, inherited ones too, and a method's options win", async () => {
+    @Controller()
+    @Idempotent({ maxResponseBytes: 1000 })
+    class Covered extends Routes {
+      @Post('optional') @Idempotent({ required: false }) optional() {
+        return 'x'.repeat(1001);
+      }
+    }
+    @Controller('open')
+    class Open extends Routes {}
+    const app = await boot({ platform, imports: [moduleOf({ controllers: [Covered, Open] })] });
+    await expectWritesProtected(app);
+    for (const path of ['/optional', '/open/charges']) expect((await app.post({ path, key: null })).status).toBe(201);
+    await app.post({ path: '/optional' });
+    expectError(await app.post({ path: '/optional' }), 500, 'response_unavailable');
+  });
+
+  it('acts once, however and however often it is applied', async () => {
+    @Controller()
+    class Plain extends Routes {}
+    @Controller()
+    @UseInterceptors(IdempotencyInterceptor)
+    class ByHand extends Routes {}
+    @Controller()
+    @Idempotent()
+    @UseInterceptors(IdempotencyInterceptor)
+    class Thrice extends Routes {}
+    const providers = [{ provide: APP_INTERCEPTOR, useClass: IdempotencyInterceptor }];
+    const setup = (app) => app.useGlobalInterceptors(app.get(IdempotencyInterceptor));
+    for (const config of [
+      { controllers: [ByHand] },
+      { controllers: [Plain], providers },
+      { controllers: [Plain], setup },
+      { controllers: [Thrice], providers, setup },
+    ]) {
+      await expectWritesProtected(await boot({ platform, ...config }));
+    }
+    expect((await (await boot({ platform, controllers: [Plain] })).post({ key: null })).status).toBe(201);
+  });
+
+  it('protects a request-scoped controller', async () => {
+    @Controller({ scope: Scope.REQUEST })
+    @Idempotent()
+    class PerRequest extends Routes {}
+    await expectWritesProtected(await boot({ platform, controllers: [PerRequest] }));
+  });
+
+  it('takes its options from forRootAsync', async () => {
+    const lock = new LocalLockService();
+    const handler = vi.fn(newCharge);
+    for (const prefix of ['one', 'two', 'one']) {
+      const imports = [IdempotencyModule.forRootAsync({ useFactory: async () => ({ lock, prefix, header: 'X-Key' }) })];
+      const { app, post } = await boot({ platform, options: false, imports, controllers: [route(handler)] });
+      expect((await post({ key: null, headers: { 'x-key': 'k' } })).status).toBe(201);
+      expect(app.get(LockService)).toBe(lock);
+    }
+    expect(handler).toHaveBeenCalledTimes(2);
+  });
+});
+
+it('runs after an upload is parsed, even when it is global', async () => {
+  @Controller()
+  class Uploads {
+    @Post('charges') @UseInterceptors(FileInterceptor('file')) upload() {
+      return newCharge();
+    }
+  }
+  const { post } = await boot({
+    controllers: [Uploads],
+    providers: [{ provide: APP_INTERCEPTOR, useClass: IdempotencyInterceptor }],
+  });
+  const body = '--b\r\nContent-Disposition: form-data; name="file"; filename="a"\r\n\r\nx\r\n--b--\r\n';
+  expect((await post({ body, headers: { 'content-type': 'multipart/form-data; boundary=b' } })).status).toBe(201);
+});
+
+it('leaves a direct call to a handler as it was', async () => {
+  const controller = route(() => of(1));
+  const { app } = await boot({ controllers: [controller] });
+  expect(isObservable(app.get(controller).handle())).toBe(true);
+});
+
+it('says which store is in use, and in production wants memory to be chosen', async () => {
+  expect((await boot({})).logs).toContain('log: Records are kept by LocalLockService.');
+  vi.stubEnv('NODE_ENV', 'production');
+  await expect(boot({})).rejects.toThrow(/LocalLockService/);
+  await boot({ options: { lock: new LocalLockService() } });
+});
+
+it('stops the boot without the module', async () => {
+  await expect(boot({ options: false, controllers: [route(newCharge)] })).rejects.toThrow(
+    'IdempotencyModule.forRoot()',
+  );
+});
+
+it.each(
+  Object.entries({
+    ttl: -1,
+    lease: 0,
+    wait: '5',
+    maxRunTime: Number.NaN,
+    storeTimeout: 0.5,
+    header: 'a b',
+    prefix: '',
+    lock: {},
+    scope: 'a',
+    replayHeaders: 'a',
+    resumable: 1,
+    encryption: { keys: [Buffer.alloc(16)] },
+    tll: 5,
+  }),
+)('stops the boot for %s: %j', async (name, value) => {
+  await expect(boot({ options: { [name]: value } })).rejects.toThrow(`"${name}"`);
+  await expect(boot({ controllers: [route(newCharge, { options: { [name]: value } })] })).rejects.toThrow(`"${name}"`);
+});
+
+it('stops the boot where it cannot protect', async () => {
+  @Controller()
+  class Events {
+    @Sse() @Idempotent() stream() {}
+  }
+  @WebSocketGateway()
+  class Gateway {
+    @SubscribeMessage('pay') @Idempotent() pay() {}
+  }
+  @WebSocketGateway()
+  @Idempotent()
+  class WholeGateway {
+    @SubscribeMessage('pay') pay() {}
+  }
+  @Injectable()
+  class Service {
+    @Idempotent() pay() {}
+  }
+  @Injectable()
+  @Idempotent()
+  class WholeService {
+    pay() {}
+  }
+  await expect(boot({ controllers: [Events] })).rejects.toThrow(/Events.stream: an @Sse/);
+  for (const type of [Gateway, WholeGateway]) await expect(boot({ providers: [type] })).rejects.toThrow(/WebSocket/);
+  for (const type of [Service, WholeService])
+    await expect(boot({ providers: [type] })).rejects.toThrow(/IdempotencyService.run/);
+});
+
+it('says that @CurrentOperation() needs @Idempotent()', async () => {
+  @Controller()
+  class Forgetful {
+    @Post('charges') create(@CurrentOperation() _operation) {}
+  }
+  const { post, errors } = await boot({ controllers: [Forgetful] });
+  expect((await post()).status).toBe(500);
+  expect(errors()).toEqual([expect.stringContaining('needs @Idempotent() on Forgetful.create')]);
+});

@@ -1,0 +1,47 @@
+import { once } from 'node:events';
+import { connect, createServer } from 'node:net';
+
+/** A TCP proxy in front of a loopback server, to put faults between it and its client. */
+export async function startProxy(serverUrl) {
+  const url = new URL(serverUrl);
+  const targetPort = Number(url.port);
+  const pairs = new Set();
+  let fault;
+
+  const listener = createServer({ noDelay: true }, (client) => {
+    if (fault === 'cut') return client.destroy();
+    const server = connect({ host: '127.0.0.1', port: targetPort, noDelay: true });
+    const pair = { client, server };
+    pairs.add(pair);
+    client.pipe(server);
+    server.on('data', (bytes) => client.write(bytes));
+    if (fault === 'mute') server.pause();
+    client.on('error', () => {}).on('close', () => server.end().resume());
+    server.on('error', () => {}).on('close', () => (pairs.delete(pair), client.end()));
+  });
+  await once(listener.listen(0, '127.0.0.1'), 'listening');
+  url.port = listener.address().port;
+
+  const proxy = {
+    url: url.href,
+    /** Ends every connection, and takes no new one. */
+    cut() {
+      fault = 'cut';
+      for (const { client } of pairs) client.destroy();
+    },
+    /** The server gets its requests, but its replies wait. */
+    mute() {
+      fault = 'mute';
+      for (const { server } of pairs) server.pause();
+    },
+    heal() {
+      fault = undefined;
+      for (const { server } of pairs) server.resume();
+    },
+    stop() {
+      proxy.cut();
+      listener.close();
+    },
+  };
+  return proxy;
+}
