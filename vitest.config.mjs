@@ -1,14 +1,15 @@
+import { fileURLToPath } from 'node:url';
 import { defineConfig } from 'vitest/config';
 
+const source = fileURLToPath(new URL('libs/idempotency/src', import.meta.url));
+
 export default defineConfig({
-  resolve: { tsconfigPaths: true },
   test: {
     include: ['{libs,apps,test}/**/*.spec.ts'],
     exclude: ['test/package/**'],
     globalSetup: 'test/support/global-setup.mjs',
     testTimeout: 30_000,
     hookTimeout: 60_000,
-    // Nest loads graphql through Node. A second, transformed copy would not know the first one's types.
-    alias: [{ find: /^graphql$/, replacement: 'graphql/index.js' }],
+    alias: [{ find: /^nestjs-idempotent(.*)$/, replacement: `${source}$1/index.ts` }],
   },
 });

@@ -33,6 +33,7 @@ export class Execution implements Beating {
   private isUnlocking = false;
   private renewal?: Promise<unknown>;
   private isReported = false;
+  private isGivenBack = false;
 
   constructor(
     private readonly records: Records,
@@ -100,7 +101,7 @@ export class Execution implements Beating {
 
   /** The work never started: the record goes back to what it was. */
   giveBack(): Promise<void> {
-    this.isReported = true;
+    this.isReported = this.isGivenBack = true;
     return this.unlock(this.previous?.state as Ending | undefined);
   }
 
@@ -132,6 +133,7 @@ export class Execution implements Beating {
         return isOwner;
       },
       () => {
+        if (!this.isGivenBack) publish('store_error', this.attempt);
         void this.records.retry(write).then(() => this.records.heartbeat.delete(this));
         return true;
       },

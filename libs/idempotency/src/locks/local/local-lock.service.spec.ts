@@ -1,0 +1,17 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { expect, it } from 'vitest';
+import { LocalLockService } from './local-lock.service.js';
+
+it('when full, refuses new keys and evicts nothing, until records expire', async () => {
+  const store = new LocalLockService({ maxBytes: 1000 });
+  const lock = { owner: 'a', lease: 60_000, ttl: 60_000 };
+  for (const key of ['kept', 'brief']) await store.claim(key, lock, 'x');
+  await store.finish('kept', 'a', 'answer', 60_000);
+  await store.extend('brief', lock, 'x'.repeat(1000));
+  await expect(store.claim('new', lock, 'x')).rejects.toThrow('"maxBytes"');
+  expect(await store.claim('kept', lock, 'x')).toMatchObject({ data: 'answer' });
+
+  await store.finish('brief', 'a', 'x'.repeat(1000), 1);
+  await sleep(5);
+  expect(await store.claim('new', lock, 'x')).toBeUndefined();
+});

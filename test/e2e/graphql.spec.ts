@@ -1,0 +1,145 @@
+import { randomUUID } from 'node:crypto';
+import { ApolloDriver } from '@nestjs/apollo';
+import { ClassSerializerInterceptor, UseInterceptors } from '@nestjs/common';
+import {
+  Args,
+  createUnionType,
+  Field,
+  GraphQLModule,
+  Int,
+  Mutation,
+  ObjectType,
+  Query,
+  Resolver,
+} from '@nestjs/graphql';
+import { Exclude } from 'class-transformer';
+import { CurrentOperation, Idempotent, OutcomeUnknownError } from 'nestjs-idempotent';
+import { timeout } from 'rxjs';
+import { beforeEach, expect, it, vi } from 'vitest';
+import { boot, gate, onPlatforms } from '../support/app.js';
+
+const effect = vi.fn();
+beforeEach(() => void effect.mockReset());
+
+@ObjectType()
+class Payment {
+  @Field(() => String) id = randomUUID();
+  @Field(() => Date) at = new Date();
+  @Field(() => String, { nullable: true }) @Exclude() secret = 'secret';
+  @Field(() => Payment, { nullable: true }) self?: Payment;
+  @Field(() => String, { nullable: true }) get label() {
+    return `payment ${this.id}`;
+  }
+}
+
+@ObjectType()
+class Decline {
+  @Field(() => String) reason = randomUUID();
+}
+
+const Result = createUnionType({ name: 'Result', types: () => [Payment, Decline] });
+
+@Resolver()
+@Idempotent()
+class Payments {
+  @Query(() => String) random() {
+    return randomUUID();
+  }
+
+  @Mutation(() => Payment)
+  @UseInterceptors(ClassSerializerInterceptor)
+  async pay(
+    @Args('amount', { type: () => Int }) amount: number,
+    @Args('idempotencyKey', { type: () => String, nullable: true }) _key,
+    @CurrentOperation() operation,
+  ) {
+    await operation.step('effect', () => effect(amount));
+    return new Payment();
+  }
+
+  @Mutation(() => [Result])
+  tryCards() {
+    const payment = new Payment();
+    return [Object.assign(payment, { self: payment }), new Decline()];
+  }
+
+  @Mutation(() => String)
+  @UseInterceptors({ intercept: (_, next) => next.handle().pipe(timeout(50)) })
+  hurry() {
+    return effect();
+  }
+}
+
+onPlatforms((platform) => {
+  async function start() {
+    const imports = [GraphQLModule.forRoot({ driver: ApolloDriver, autoSchemaFile: true, playground: false })];
+    const app = await boot({ platform, imports, providers: [Payments] });
+    return {
+      ...app,
+      ask: async (query, changes = {}) => (await app.post({ path: '/graphql', body: { query }, ...changes })).json,
+    };
+  }
+  const codeOf = ({ errors }) => errors[0].extensions.code;
+
+  it('replays what the serializer let through, under any alias', async () => {
+    const { ask, errors } = await start();
+    const first = await ask('mutation { a: pay(amount: 1) { id at secret } }');
+    expect(first.data.a).toEqual({ id: expect.any(String), at: expect.stringMatching(/^\d{4}-.*Z$/), secret: null });
+    expect(await ask('mutation { b: pay(amount: 1) { id at secret } }')).toEqual({ data: { b: first.data.a } });
+    expect([effect.mock.calls.length, errors()]).toEqual([1, []]);
+  });
+
+  it('keeps the mutations of one request apart, with their unions, getters and cycles', async () => {
+    const { ask } = await start();
+    const query =
+      'mutation { pay(amount: 1) { id } tryCards { __typename ... on Payment { label self { at } } ... on Decline { reason } } }';
+    const first = await ask(query);
+    expect(first.data.tryCards).toMatchObject([
+      { __typename: 'Payment', label: expect.stringContaining('payment') },
+      { __typename: 'Decline' },
+    ]);
+    expect(await ask(query)).toEqual(first);
+  });
+
+  it('takes the key from an argument, for each user, and leaves queries alone', async () => {
+    const { ask } = await start();
+    const query =
+      'mutation { a: pay(amount: 1, idempotencyKey: "a") { id } b: pay(amount: 2, idempotencyKey: "b") { id } }';
+    expect(await ask(query, { user: 'alice', key: null })).toEqual(await ask(query, { user: 'alice' }));
+    await ask(query, { user: 'bob' });
+    expect(effect).toHaveBeenCalledTimes(4);
+    expect(await ask('{ random }')).not.toEqual(await ask('{ random }'));
+  });
+
+  it('puts the code in extensions, and frees the key after any error but an unknown outcome', async () => {
+    const { ask } = await start();
+    const pay = (amount, changes?) => ask(`mutation { pay(amount: ${amount}) { id } }`, changes);
+    expect(codeOf(await pay(1, { key: null }))).toBe('idempotency_key_missing');
+    effect.mockRejectedValueOnce(new Error('down')).mockRejectedValueOnce(new OutcomeUnknownError());
+    expect((await pay(1)).errors[0].message).toBe('down');
+    expect([await pay(1), await pay(1), await pay(2)].map(codeOf)).toEqual([
+      'idempotency_outcome_unknown',
+      'idempotency_outcome_unknown',
+      'idempotency_key_reused',
+    ]);
+    expect(effect).toHaveBeenCalledTimes(2);
+  });
+
+  it('does not run a mutation again after a timeout', async () => {
+    const { ask } = await start();
+    const { pass, open } = gate();
+    effect.mockImplementation(pass);
+    expect((await ask('mutation { hurry }')).errors[0].message).toMatch(/timeout/i);
+    open();
+    expect(codeOf(await ask('mutation { hurry }'))).toBe('idempotency_outcome_unknown');
+    expect(effect).toHaveBeenCalledOnce();
+  });
+});
+
+it('stops the boot for a query', async () => {
+  @Resolver()
+  class Reads {
+    @Query(() => String) @Idempotent() read() {}
+  }
+  await expect(boot({ providers: [Reads] })).rejects.toThrow('mutations only');
+});

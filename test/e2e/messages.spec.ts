@@ -1,0 +1,183 @@
+import { randomUUID } from 'node:crypto';
+import { ClassSerializerInterceptor, Controller, UseInterceptors } from '@nestjs/common';
+import { NestFactory } from '@nestjs/core';
+import { ClientProxyFactory, EventPattern, MessagePattern, Payload, Transport } from '@nestjs/microservices';
+import { Queue, Worker } from 'bullmq';
+import { Exclude } from 'class-transformer';
+import {
+  CurrentOperation,
+  IdempotencyModule,
+  Idempotent,
+  OutcomeUnknownError,
+  RedisLockService,
+} from 'nestjs-idempotent';
+import { lastValueFrom, of, toArray } from 'rxjs';
+import { beforeEach, describe, expect, it, onTestFinished, vi } from 'vitest';
+import { boot, gate, moduleOf, newCharge } from '../support/app.js';
+import { importExample } from '../support/docs.js';
+import { unusedPort } from '../support/servers.mjs';
+import { redisClient, uniqueName, urls } from '../support/stores.js';
+
+const effect = vi.fn();
+beforeEach(() => void effect.mockReset());
+
+class Payment {
+  id = randomUUID();
+  at = new Date();
+  @Exclude() secret = 'secret';
+}
+
+@Controller()
+@Idempotent()
+class Payments {
+  @MessagePattern({ cmd: 'pay' })
+  @UseInterceptors(ClassSerializerInterceptor)
+  async pay(@Payload() _payment, @CurrentOperation() operation) {
+    await operation.step('effect', effect);
+    return new Payment();
+  }
+
+  @MessagePattern(['list', 'export']) list() {
+    return of(newCharge(), newCharge());
+  }
+  @EventPattern('paid') @Idempotent({ name: 'mail' }) mail() {
+    effect('mail');
+  }
+  @EventPattern('paid') @Idempotent({ name: 'ship', key: (context) => context.switchToRpc().getData().order }) ship() {
+    effect('ship');
+  }
+}
+
+const tcp = async () => ({ transport: Transport.TCP, options: { host: '127.0.0.1', port: await unusedPort() } });
+const redis = async () => ({
+  transport: Transport.REDIS,
+  options: { host: '127.0.0.1', port: Number(new URL(urls.redis!).port) },
+});
+
+async function standalone(config) {
+  const app = await NestFactory.createMicroservice(
+    moduleOf({ imports: [IdempotencyModule.forRoot()], controllers: [Payments] }),
+    { ...config, logger: false },
+  );
+  onTestFinished(() => app.close());
+  await app.listen();
+}
+const hybrid = (config) =>
+  boot({ controllers: [Payments], setup: (app) => (app.connectMicroservice(config), app.startAllMicroservices()) });
+
+for (const [transport, serve] of [
+  [tcp, standalone],
+  [tcp, hybrid],
+  [redis, standalone],
+]) {
+  describe.skipIf(transport === redis && !urls.redis)(`over ${transport.name}, ${serve.name}`, () => {
+    async function start() {
+      const config: any = await (transport as any)();
+      await serve(config);
+      const client = ClientProxyFactory.create(config);
+      onTestFinished(() => client.close());
+      return {
+        client,
+        ask: (pattern, data) => lastValueFrom<any>(client.send(pattern, data).pipe(toArray())).catch((error) => error),
+      };
+    }
+
+    it('runs duplicates once, and replays what the serializer let through', async () => {
+      const { ask } = await start();
+      const answers = await Promise.all(
+        Array.from({ length: 5 }, () => ask({ cmd: 'pay' }, { idempotencyKey: 'k', amount: 1 })),
+      );
+      expect(answers[0]).toEqual([{ id: expect.any(String), at: expect.stringMatching(/Z$/) }]);
+      expect(answers).toEqual(Array(5).fill(answers[0]));
+      expect(effect).toHaveBeenCalledOnce();
+    });
+
+    it('replays every value of a stream, for each pattern apart', async () => {
+      const { ask } = await start();
+      const first = await ask('list', { idempotencyKey: 'k' });
+      expect(first).toHaveLength(2);
+      expect(await ask('list', { idempotencyKey: 'k' })).toEqual(first);
+      expect(await ask('export', { idempotencyKey: 'k' })).not.toEqual(first);
+    });
+
+    it('passes its errors on with their code', async () => {
+      const { ask } = await start();
+      const pay = async (data) => (await ask({ cmd: 'pay' }, data)).code;
+      effect.mockRejectedValueOnce(new Error('down')).mockRejectedValueOnce(new OutcomeUnknownError());
+      const codes = [];
+      for (const data of ['text', ...Array(3).fill({ idempotencyKey: 'k' }), { idempotencyKey: 'k', amount: 2 }])
+        codes.push(await pay(data));
+      expect(codes).toEqual([
+        'idempotency_key_missing',
+        undefined,
+        'idempotency_outcome_unknown',
+        'idempotency_outcome_unknown',
+        'idempotency_key_reused',
+      ]);
+      expect(effect).toHaveBeenCalledTimes(2);
+    });
+
+    it('gives an event that comes twice to each handler once', async () => {
+      const { client, ask } = await start();
+      for (const _ of [1, 2])
+        await lastValueFrom(client.emit('paid', { idempotencyKey: 'k', order: 7 }), { defaultValue: 0 });
+      await ask('list', { idempotencyKey: 'after the events' });
+      await vi.waitFor(() =>
+        expect(effect.mock.calls.flat().toSorted((a, b) => a.localeCompare(b))).toEqual(['mail', 'ship']),
+      );
+    });
+  });
+}
+
+it('stops the boot where two handlers of one event would share a record', async () => {
+  @Controller()
+  @Idempotent()
+  class Twins {
+    @EventPattern('paid') mail() {}
+    @EventPattern('paid') ship() {}
+  }
+  await expect(boot({ controllers: [Twins] })).rejects.toThrow('Twins.mail and Twins.ship');
+});
+
+describe.skipIf(!urls.redis)('in a BullMQ worker', () => {
+  async function start() {
+    const { service } = await boot({ options: { lock: new RedisLockService(redisClient()), wait: 0 } });
+    const processor = (await importExample('docs/jobs.md', 'payoutProcessor'))(service, { transfer: effect });
+    const connection = { host: '127.0.0.1', port: Number(new URL(urls.redis!).port) };
+    const queue = new Queue(uniqueName(), { connection });
+    onTestFinished(() => queue.close());
+    const work = (options = {}) => {
+      const worker = new Worker(queue.name, processor, { connection, ...options }).on('error', () => {});
+      onTestFinished(() => worker.close(true));
+      return worker;
+    };
+    const { id } = await queue.add('payout', { payoutId: uniqueName(), amount: 1 }, { attempts: 100, backoff: 50 });
+    const ended = (state) =>
+      vi.waitFor(async () => (expect(await queue.getJobState(id!)).toBe(state), queue.getJob(id!)), {
+        timeout: 20_000,
+      });
+    return { work, ended };
+  }
+
+  it('runs a job once that is delivered again because its first worker stalled', async () => {
+    const { work, ended } = await start();
+    const { pass, reached, open } = gate();
+    effect.mockImplementation(() => pass().then(() => 'tr_1'));
+    work({ lockDuration: 100, skipLockRenewal: true, skipStalledCheck: true });
+    await reached;
+    const refusal = await new Promise<any>((resolve) =>
+      work({ stalledInterval: 100 }).once('failed', (_job, error) => resolve(error)),
+    );
+    expect(refusal).toMatchObject({ code: 'idempotency_in_progress', retryable: true });
+    open();
+    expect((await ended('completed')).returnvalue).toBe('tr_1');
+    expect(effect).toHaveBeenCalledOnce();
+  });
+
+  it('gives up on a job whose outcome is unknown', async () => {
+    const { work, ended } = await start();
+    effect.mockRejectedValue(new OutcomeUnknownError());
+    work();
+    expect((await ended('failed')).attemptsMade).toBe(1);
+  });
+});

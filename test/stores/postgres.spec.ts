@@ -1,0 +1,152 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { InProgressError, PostgresLockService } from 'nestjs-idempotent';
+import { testLockService } from 'nestjs-idempotent/testing';
+import { DataSource, EntityManager } from 'typeorm';
+import { describe, expect, it, onTestFinished, vi } from 'vitest';
+import { boot, gate } from '../support/app.js';
+import { examplesIn, importExample } from '../support/docs.js';
+import { unusedPort } from '../support/servers.mjs';
+import { pgPool, uniqueName, urls } from '../support/stores.js';
+
+const lock = (owner, ttl = 60_000) => ({ owner, lease: 1, ttl });
+const times = (count, make) => Promise.all<any>(Array.from({ length: count }, (_, index) => make(index)));
+
+async function typeOrmStore(poolSize = 10) {
+  const dataSource = await new DataSource({ type: 'postgres', url: urls.postgres, poolSize }).initialize();
+  onTestFinished(() => dataSource.destroy());
+  return new PostgresLockService((await importExample('docs/postgresql.md', 'typeOrmAdapter'))(dataSource, poolSize));
+}
+
+const CONNECTIONS = {
+  pg: [urls.postgres, (max) => new PostgresLockService(pgPool(urls.postgres, { max }))],
+  PgBouncer: [urls.pgbouncer, (max) => new PostgresLockService(pgPool(urls.pgbouncer, { max }))],
+  TypeORM: [urls.postgres, typeOrmStore],
+} as const;
+
+for (const [name, [url, createStore]] of Object.entries(CONNECTIONS)) {
+  describe.skipIf(!url)(`transactions through ${name}`, () => {
+    async function start(poolSize = 3) {
+      const [admin, table] = [pgPool(), uniqueName()];
+      await admin.query(`create table ${table} (id text primary key)`);
+      const instance = async () => (await boot({ options: { lock: await createStore(poolSize) } })).service;
+      const [one, two] = [await instance(), await instance()];
+      const book = (service, { key = 'k', inside = () => {}, after = () => {}, ...options }: any = {}) =>
+        service.run({ name: table, key, resumable: true, ...options }, async (operation) => {
+          const booked = await operation.transaction('book', async (db) => {
+            expect(db instanceof EntityManager).toBe(name === 'TypeORM');
+            await db.query(`insert into ${table} values ($1)`, [key]);
+            await inside();
+            return key;
+          });
+          await after();
+          return booked;
+        });
+      return { one, two, book, rows: async () => (await admin.query(`select id from ${table}`)).rowCount };
+    }
+
+    it('commits the writes and the step together, or neither', async () => {
+      const { one, book, rows } = await start();
+      const fail = () => Promise.reject(new Error('down'));
+      await expect(book(one, { inside: fail })).rejects.toThrow('down');
+      expect(await rows()).toBe(0);
+      await expect(book(one, { after: fail })).rejects.toThrow('down');
+      expect([await book(one, { inside: fail }), await rows()]).toEqual(['k', 1]);
+    });
+
+    it('is not blocked by a frozen owner that holds a lock on the same row', async () => {
+      const { one, two, book, rows } = await start();
+      const { pass, reached, open } = gate();
+      const frozen = book(one, { inside: pass, lease: 500, maxRunTime: 1 });
+      await reached;
+      expect(await book(two)).toBe('k');
+      open();
+      await expect(frozen).rejects.toThrow(InProgressError);
+      expect(await rows()).toBe(1);
+    });
+
+    it('keeps every lease while transactions want more than the whole pool', async () => {
+      const { one, two, book, rows } = await start(2);
+      const { pass, reached, open } = gate();
+      const inside = vi.fn(pass);
+      const firsts = times(6, (key) => book(one, { key: `k${key}`, inside, lease: 1000 }));
+      await reached;
+      await sleep(1500);
+      await times(6, (key) => expect(book(two, { key: `k${key}`, inside, wait: 0 })).rejects.toThrow(InProgressError));
+      open();
+      await firsts;
+      expect([inside.mock.calls.length, await rows()]).toEqual([6, 6]);
+    });
+  });
+}
+
+describe.skipIf(!urls.postgres)('PostgresLockService', () => {
+  describe('through TypeORM', () => testLockService({ it, createStore: () => typeOrmStore(), precision: 40 }));
+
+  it("renews a lease while the app's own work holds every connection", async () => {
+    const pool = pgPool(urls.postgres, { max: 1 });
+    const [one, two] = [
+      await boot({ options: { lock: new PostgresLockService(pool) } }),
+      await boot({ options: { lock: new PostgresLockService(pgPool()) } }),
+    ];
+    const job = { name: 'job', key: uniqueName(), resumable: true, lease: 800 };
+    const work = vi.fn(() => pool.query('select pg_sleep(1.6)').then(() => 'done'));
+    const first = one.service.run(job, work);
+    await vi.waitFor(() => expect(work).toHaveBeenCalled());
+    expect([await two.service.run(job, work), await first]).toEqual(['done', 'done']);
+    expect(work).toHaveBeenCalledOnce();
+  });
+
+  it.each(['read\\ committed', 'serializable'])(
+    'lets instances boot and race for keys at once under %s',
+    async (level) => {
+      const [table, keys] = [uniqueName(), Array.from({ length: 40 }, (_, index) => `key${index}`)];
+      const stores = await times(6, async () => {
+        const store = new PostgresLockService(
+          pgPool(urls.postgres, { options: `-c default_transaction_isolation=${level}` }),
+          { table },
+        );
+        onTestFinished(() => store.close());
+        await store.open();
+        return store;
+      });
+      const results = await times(6, (index) =>
+        Promise.all(
+          (index % 2 ? keys : keys.toReversed()).map((key) => stores[index].claim(key, lock(`o${index}`), 'x')),
+        ),
+      );
+      expect(results.flat().filter((record) => !record)).toHaveLength(keys.length);
+    },
+  );
+
+  it('deletes expired rows, and only those', async () => {
+    const [pool, table] = [pgPool(), uniqueName()];
+    const store = new PostgresLockService(pool, { table: `public.${table}`, sweepInterval: 50 });
+    onTestFinished(() => store.close());
+    await store.open();
+    await times(2500, (index) => store.claim(`key${index}`, lock('o', index ? 1 : 60_000), 'x'));
+    await vi.waitFor(
+      async () => expect((await pool.query(`select key from ${table}`)).rows).toEqual([{ key: 'key0' }]),
+      { timeout: 15_000 },
+    );
+  });
+
+  it('with createTable off, asks for the table, and works with the SQL from the docs', async () => {
+    const [pool, table] = [pgPool(), uniqueName()];
+    const start = () => boot({ options: { lock: new PostgresLockService(pool, { table, createTable: false }) } });
+    await expect(start()).rejects.toThrow('"createTable" is off');
+    await pool.query(examplesIn('docs/postgresql.md', 'sql')[0].replaceAll('idempotency_records', table));
+    expect(await (await start()).service.run({ name: 'job', key: 'k' }, () => 'done')).toBe('done');
+  });
+
+  it('opens while the server is away, and fails each call until it is back', async () => {
+    const store = new PostgresLockService(pgPool(`postgres://test@127.0.0.1:${await unusedPort()}/postgres`));
+    await store.open();
+    await expect(store.read('k')).rejects.toMatchObject({ code: 'ECONNREFUSED' });
+    await store.close();
+  });
+
+  it('refuses what is no pool, and a table name that is not plain', () => {
+    expect(() => new PostgresLockService(undefined as any)).toThrow('needs a pg Pool');
+    expect(() => new PostgresLockService(pgPool(), { table: 'a"; drop table b' })).toThrow('"table"');
+  });
+});

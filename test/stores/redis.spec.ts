@@ -1,0 +1,92 @@
+import { createKeyv } from '@keyv/redis';
+import { CacheModule } from '@nestjs/cache-manager';
+import { KeyvAdapter } from 'cache-manager';
+import { caching } from 'cache-manager-5';
+import { redisStore } from 'cache-manager-redis-yet';
+import { Keyv } from 'keyv';
+import { LocalLockService, LockService, RedisLockService } from 'nestjs-idempotent';
+import { afterAll, afterEach, beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
+import { boot, expectError, expectReplay, moduleOf, newCharge, route } from '../support/app.js';
+import { startRedis } from '../support/servers.mjs';
+import { redisClient, urls } from '../support/stores.js';
+
+describe.skipIf(!urls.redis)('on a Redis of its own', () => {
+  let server;
+  beforeAll(async () => void (server = await startRedis()));
+  afterAll(() => server.stop());
+  afterEach(() => void vi.unstubAllEnvs());
+
+  async function redisYet() {
+    const store = await redisStore({ url: server.url });
+    onTestFinished(() => store.client.disconnect());
+    return store;
+  }
+  const cacheOn = (stores) => CacheModule.registerAsync({ useFactory: async () => ({ stores: await stores() }) });
+  const CACHES = {
+    '@keyv/redis behind memory': () => cacheOn(() => [new Keyv(), createKeyv(server.url)]),
+    '@keyv/redis that flushes all': () => cacheOn(() => [createKeyv(server.url, { noNamespaceAffectsAll: true })]),
+    'redis-yet': () => cacheOn(async () => [new Keyv({ store: new KeyvAdapter(await redisYet()) })]),
+    'redis-yet on cache-manager 5': () =>
+      moduleOf({ providers: [{ provide: 'CACHE_MANAGER', useFactory: async () => caching(await redisYet()) }] }),
+  };
+
+  it.each(Object.entries(CACHES))('shares keys through %s, and survives its clear()', async (_, cacheModule) => {
+    const start = () => boot({ imports: [moduleOf({ imports: [cacheModule()] })], controllers: [route(newCharge)] });
+    const [one, two] = [await start(), await start()];
+    expect(one.app.get(LockService)).toBeInstanceOf(RedisLockService);
+    const first = await one.post();
+    const cache = one.app.get('CACHE_MANAGER');
+    await cache.set('price', 5);
+    await (cache.clear ?? cache.reset)();
+    expect(await cache.get('price')).toBeUndefined();
+    expectReplay(await two.post({ key: one.key }), first);
+  });
+
+  it('stays in memory beside a cache that is in memory', async () => {
+    expect((await boot({ imports: [CacheModule.register()] })).app.get(LockService)).toBeInstanceOf(LocalLockService);
+  });
+
+  it("stops the boot where the cache's namespace covers the records", async () => {
+    await expect(
+      boot({ imports: [cacheOn(() => [createKeyv(server.url, { namespace: 'idempotency' })])] }),
+    ).rejects.toThrow('"prefix"');
+  });
+
+  it("warns of eviction, and in production refuses a cache's server that can evict", async () => {
+    const admin = redisClient(server.url);
+    const warnings = async () =>
+      (await boot({ options: { lock: new RedisLockService(admin) } })).logs.filter((line) => line.includes('evict'));
+    vi.stubEnv('NODE_ENV', 'production');
+    await admin.config('SET', 'maxmemory-policy', 'allkeys-lru');
+    expect(await warnings()).toEqual([]);
+    await admin.config('SET', 'maxmemory', '1gb');
+    expect(await warnings()).toEqual([expect.stringMatching(/^warn.*allkeys-lru/)]);
+    await expect(boot({ imports: [CACHES['redis-yet']()] })).rejects.toThrow('evict');
+    await admin.config('SET', 'maxmemory-policy', 'noeviction');
+    expect(await warnings()).toEqual([]);
+  });
+
+  it('goes on when the script cache is lost, stores no secret, and never reruns a record that it cannot read', async () => {
+    const admin = redisClient(server.url);
+    await admin.flushall();
+    const handler = vi.fn(async () => (await admin.script('FLUSH'), newCharge()));
+    const { post, key, service } = await boot({
+      options: { lock: new RedisLockService(admin) },
+      controllers: [route(handler)],
+    });
+    const request = { user: 'alice', body: { card: '4242424242' } };
+    const first = await post(request);
+    expectReplay(await post(request), first);
+    const [stored] = await admin.keys('*');
+    for (const secret of [key, 'alice', '4242424242']) expect(stored + (await admin.get(stored))).not.toContain(secret);
+
+    for (const damage of ['garbage', '', (await admin.get(stored))!.replace(':1', ':2')]) {
+      await admin.set(stored, damage || ':');
+      expectError(await post(request), 500, 'response_unavailable');
+      expect(await service.inspect({ id: stored.slice(-22) })).toMatchObject({ state: 'unreadable' });
+    }
+    expect(handler).toHaveBeenCalledOnce();
+    await admin.set(stored, 'garbage');
+    expect(await service.release({ id: stored.slice(-22) })).toBe(true);
+  });
+});

@@ -1,0 +1,19 @@
+import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { resolve } from 'node:path';
+
+export function examplesIn(page: string, language = 'ts') {
+  return [...readFileSync(page, 'utf8').matchAll(new RegExp(`^\`\`\`${language}\n(.*?)^\`\`\`$`, 'gms'))].map(
+    (match) => match[1],
+  );
+}
+
+/** Loads the example of a page that exports `name`, so that a test runs the very code that readers copy. */
+export async function importExample(page: string, name: string) {
+  const file = resolve(`build/examples/${name}.ts`);
+  mkdirSync('build/examples', { recursive: true });
+  writeFileSync(
+    file,
+    examplesIn(page).find((code) => new RegExp(`export (function|class) ${name}\\b`).test(code))!,
+  );
+  return (await import(file))[name];
+}
