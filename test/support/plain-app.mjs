@@ -1,0 +1,34 @@
+// A Nest app in plain JavaScript, which has no decorator syntax.
+import 'reflect-metadata';
+import { Controller, Module, Post } from '@nestjs/common';
+import { NestFactory } from '@nestjs/core';
+
+/** Each route is `[path, method decorators, parameter decorators, handler]`. */
+export async function createApp({ platform = 'fastify', imports, routes }) {
+  class Routes {}
+  for (const [path, decorators, parameters, handler] of routes) {
+    const descriptor = { value: handler, configurable: true, writable: true };
+    Object.defineProperty(Routes.prototype, path, descriptor);
+    parameters.forEach((decorate, index) => decorate(Routes.prototype, path, index));
+    Reflect.decorate([Post(path), ...decorators], Routes.prototype, path, descriptor);
+  }
+  Controller()(Routes);
+  class Root {}
+  Module({ imports, controllers: [Routes] })(Root);
+
+  const { FastifyAdapter, ExpressAdapter } = await import(`@nestjs/platform-${platform}`);
+  const adapter = FastifyAdapter ? new FastifyAdapter({ bodyLimit: 2 ** 21 }) : new ExpressAdapter();
+  return NestFactory.create(Root, adapter, { logger: false, abortOnError: false });
+}
+
+/** Memory where there is no URL. */
+export async function storeAt(url) {
+  const { LocalLockService, PostgresLockService, RedisLockService } = await import('nestjs-idempotent');
+  if (!url) return new LocalLockService({ maxBytes: 2 ** 31 });
+  if (url.startsWith('postgres')) {
+    const { default: pg } = await import('pg');
+    return new PostgresLockService(new pg.Pool({ connectionString: url }).on('error', () => {}));
+  }
+  const { Redis } = await import('ioredis');
+  return new RedisLockService(new Redis(url, { retryStrategy: () => 50 }).on('error', () => {}));
+}

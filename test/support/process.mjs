@@ -1,0 +1,29 @@
+// Both ends of an app that runs as a process of its own, on the built package.
+import { fork } from 'node:child_process';
+import { once } from 'node:events';
+
+export function spawnApp(entry, config, execArgv = []) {
+  const child = fork(entry, [JSON.stringify(config)], { execArgv });
+  const exit = once(child, 'exit');
+  const halt = () => child.kill('SIGKILL');
+  process.setMaxListeners(100).on('exit', halt);
+  const died = exit.then(([code, signal]) => {
+    process.off('exit', halt);
+    throw new Error(`The app ended with ${signal ?? code}.`);
+  });
+  const reply = () => Promise.race([once(child, 'message').then(([message]) => message), died]);
+  return reply().then((port) => ({
+    child,
+    port,
+    ask: (question, ...args) => (child.send([question, ...args]), reply()),
+    stop: () => (halt(), exit),
+  }));
+}
+
+/** Listens on loopback, tells the parent where, and answers its questions. */
+export async function serveParent(app, answers = {}) {
+  await app.listen(0, '127.0.0.1');
+  process.on('disconnect', () => process.exit());
+  process.on('message', async ([question, ...args]) => process.send((await answers[question](...args)) ?? null));
+  process.send(app.getHttpServer().address().port);
+}
