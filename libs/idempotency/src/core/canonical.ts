@@ -47,11 +47,23 @@ function canonicalList(items: unknown[], depth: number): string {
 
 function canonicalFields(fields: object, depth: number): string {
   let text = '';
-  for (const name of Object.keys(fields).sort()) {
+  for (const name of sorted(Object.keys(fields))) {
     const value = (fields as Record<string, unknown>)[name];
     if (value !== undefined) text += `${text && ','}${quote(name)}:${canonical(value, depth)}`;
   }
   return `{${text}}`;
+}
+
+/** The built-in sort allocates close to a kilobyte however few the names, so a few are sorted by insertion. */
+function sorted(names: string[]): string[] {
+  if (names.length > 16) return names.sort();
+  for (let next = 1; next < names.length; next++) {
+    const name = names[next]!;
+    let at = next;
+    for (; at > 0 && names[at - 1]! > name; at--) names[at] = names[at - 1]!;
+    names[at] = name;
+  }
+  return names;
 }
 
 function canonicalInstance(value: object, depth: number): string {

@@ -122,11 +122,10 @@ export class Coordinator {
     previous: OperationRecord | undefined,
     call: Promise<Result>,
   ): Promise<Result> {
-    return this.records.deadlines.watch(call).catch((error: unknown) => {
+    return this.records.deadlines.watch(call, () => {
       const giveBack = (): void => void new Execution(this.records, attempt, previous).giveBack();
       giveBack();
       call.then(giveBack, giveBack);
-      throw error;
     });
   }
 

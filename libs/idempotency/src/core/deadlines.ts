@@ -1,12 +1,14 @@
 import { performance } from 'node:perf_hooks';
 import { messageOf, StoreUnavailableError } from '../errors.js';
 import { logger } from '../logger.js';
+import { type Listed, Roster } from './roster.js';
 
 const TICKS_PER_TIMEOUT = 20;
 const LOG_INTERVAL = 1000;
 
-interface Pending {
+interface Pending extends Listed {
   readonly dueTick: number;
+  readonly onFailure: (() => void) | undefined;
   reject(error: unknown): void;
 }
 
@@ -15,17 +17,22 @@ interface Pending {
  * reads the replies that are waiting for it before it calls any of them late.
  */
 export class Deadlines {
-  private readonly pending = new Set<Pending>();
+  private readonly pending = new Roster<Pending>();
   private tick = 0;
   private timer?: NodeJS.Timeout;
   private loggedAt = -Infinity;
 
   constructor(private readonly timeout: number) {}
 
-  /** Any failure becomes a `StoreUnavailableError`. */
-  watch<Result>(call: Promise<Result>): Promise<Result> {
+  /** Any failure becomes a `StoreUnavailableError`, after a call to `onFailure`. */
+  watch<Result>(call: Promise<Result>, onFailure?: () => void): Promise<Result> {
     return new Promise((resolve, reject) => {
-      const pending = { dueTick: this.tick + Math.min(TICKS_PER_TIMEOUT, this.timeout) + 1, reject };
+      const pending = {
+        slot: -1,
+        dueTick: this.tick + Math.min(TICKS_PER_TIMEOUT, this.timeout) + 1,
+        reject,
+        onFailure,
+      };
       this.pending.add(pending);
       this.timer ??= setInterval(() => this.advance(), Math.ceil(this.timeout / TICKS_PER_TIMEOUT)).unref();
       call.then(
@@ -40,10 +47,10 @@ export class Deadlines {
 
   private advance(): void {
     this.tick++;
-    for (const pending of this.pending) {
-      if (pending.dueTick > this.tick) return;
-      this.fail(pending, new Error(`no reply in ${this.timeout} ms`));
+    for (const pending of this.pending.list()) {
+      if (pending.dueTick <= this.tick) this.fail(pending, new Error(`no reply in ${this.timeout} ms`));
     }
+    if (this.pending.size > 0) return;
     clearInterval(this.timer);
     this.timer = undefined;
   }
@@ -54,6 +61,7 @@ export class Deadlines {
       this.loggedAt = performance.now();
       logger.error(`The store failed: ${messageOf(cause)}`);
     }
+    pending.onFailure?.();
     pending.reject(new StoreUnavailableError({ cause }));
   }
 }

@@ -23,6 +23,7 @@ export function reportUnknown(attempt: Attempt, reason: string): void {
  * each resolves after one try at the store, and a write that failed goes on in the background.
  */
 export class Execution implements Beating {
+  slot = -1;
   hasEnded = false;
   /** Set by a transport that can tell when no answer will come. */
   watcher?: { isStranded(): boolean };
@@ -76,7 +77,10 @@ export class Execution implements Beating {
       logger.warn(`The response for ${this.attempt.toString()} is over "maxResponseBytes" or cannot be stored.`);
     const data = this.records.codec.completed(key, fingerprint, kept);
     this.report();
-    return this.end(() => this.finish(data).then((isOwner) => isOwner || this.restore(data)));
+    return this.end(
+      () => this.finish(data),
+      () => this.restore(data),
+    );
   }
 
   /** The work threw, outside HTTP, where there is no status to go by. */
@@ -125,19 +129,18 @@ export class Execution implements Beating {
     );
   }
 
-  private end(write: () => Promise<boolean>): Promise<boolean> {
+  private async end(write: () => Promise<boolean>, ifNotOwner?: () => Promise<boolean>): Promise<boolean> {
+    const { records } = this;
     this.hasEnded = true;
-    return write().then(
-      (isOwner) => {
-        this.records.heartbeat.delete(this);
-        return isOwner;
-      },
-      () => {
-        if (!this.isGivenBack) publish('store_error', this.attempt);
-        void this.records.retry(write).then(() => this.records.heartbeat.delete(this));
-        return true;
-      },
-    );
+    try {
+      const isWritten = (await write()) || (await ifNotOwner?.());
+      records.heartbeat.delete(this);
+      return isWritten === true;
+    } catch {
+      if (!this.isGivenBack) publish('store_error', this.attempt);
+      void records.retry(async () => (await write()) || ifNotOwner?.()).then(() => records.heartbeat.delete(this));
+      return true;
+    }
   }
 
   private finish(data: string): Promise<boolean> {

@@ -1,16 +1,17 @@
 import { performance } from 'node:perf_hooks';
+import { type Listed, Roster } from './roster.js';
 
 const BEATS_PER_LEASE = 10;
 const MAX_INTERVAL = 1000;
 
-export interface Beating {
+export interface Beating extends Listed {
   readonly owner: string;
   beat(now: number): void;
 }
 
 /** The executions that this process keeps alive, on one timer for all. */
 export class Heartbeat {
-  private readonly members = new Set<Beating>();
+  private readonly members = new Roster<Beating>();
   private timer?: NodeJS.Timeout;
   private interval = Infinity;
 
@@ -32,8 +33,7 @@ export class Heartbeat {
   }
 
   has(owner: string): boolean {
-    for (const member of this.members) if (member.owner === owner) return true;
-    return false;
+    return this.members.list().some((member) => member.owner === owner);
   }
 
   stop(): void {
@@ -43,7 +43,7 @@ export class Heartbeat {
 
   private beat(): void {
     const now = performance.now();
-    for (const member of this.members) member.beat(now);
+    for (const member of this.members.list()) member.beat(now);
     if (this.members.size === 0) this.stop();
   }
 }

@@ -1,4 +1,3 @@
-const MAX_CALLS = 128;
 const MAX_CHARACTERS = 2 ** 20;
 
 interface Waiting<Result> {
@@ -13,7 +12,10 @@ export class Batcher<Call, Result> {
   private characters = 0;
 
   /** `send` resolves to one result for each call, in their order. */
-  constructor(private readonly send: (calls: Call[]) => Promise<Result[]>) {}
+  constructor(
+    private readonly send: (calls: Call[]) => Promise<Result[]>,
+    private readonly maxCalls = 128,
+  ) {}
 
   add(call: Call, characters = 0): Promise<Result> {
     return new Promise((resolve, reject) => {
@@ -21,7 +23,7 @@ export class Batcher<Call, Result> {
       this.calls.push(call);
       this.waiting.push({ resolve, reject });
       this.characters += characters;
-      if (this.calls.length >= MAX_CALLS || this.characters >= MAX_CHARACTERS) this.flush();
+      if (this.calls.length >= this.maxCalls || this.characters >= MAX_CHARACTERS) this.flush();
     });
   }
 

@@ -70,6 +70,6 @@ export class Routes {
       versioning: this.config.getVersioning(),
       version: metadata('__version__', handler) ?? metadata('__version__', type),
     });
-    return { needsEdge: hasOuterInterceptors, open: (context) => new HttpExchange(context, coordinator, route) };
+    return { needsEdge: hasOuterInterceptors, open: (context) => HttpExchange.open(context, coordinator, route) };
   }
 }

@@ -93,6 +93,12 @@ export abstract class Exchange implements Caller {
     return this.isAnswered();
   }
 
+  /** Nest 12 keeps a request until the next full garbage collection, and with it all that the request points to. */
+  detach(): void {
+    const carrier = carrierOf(this.context);
+    if (carrier[LATEST] === this) carrier[LATEST] = this.sibling;
+  }
+
   /** Starts recording. The observer decides, from how the handler ends, whether to store or to free the key. */
   abstract persistTo(execution: Execution): Partial<Observer<unknown>>;
   abstract replay(answer: Answer): void;

@@ -8,10 +8,13 @@ import { SCRIPT, SCRIPT_SHA, type Verb } from './redis-script.js';
 type Call = [key: string, verb: Verb, guard: string, value: string, lifetime: string];
 type Reply = 0 | 1 | string | [record: string, timeToLive: number];
 
+/** Small enough that Redis works on one batch while Node prepares the next. */
+const BATCH_SIZE = 16;
+
 /** Keeps records in Redis 6 or later, on a client that the app connects and closes. */
 export class RedisLockService extends LockService {
   private readonly redis: RedisConnection;
-  private readonly batcher = new Batcher<Call, Reply>((calls) => this.evaluate(calls));
+  private readonly batcher = new Batcher<Call, unknown>((calls) => this.evaluate(calls), BATCH_SIZE);
 
   constructor(client: RedisClient) {
     super();
@@ -19,27 +22,27 @@ export class RedisLockService extends LockService {
   }
 
   claim(key: string, lock: Lock, data: string): Promise<LockRecord | undefined> {
-    return this.call([key, 'claim', '', locked(lock, data), lifetimeOf(lock)]).then(recordOf);
+    return this.call([key, 'claim', '', locked(lock, data), lifetimeOf(lock)]);
   }
 
   read(key: string): Promise<LockRecord | undefined> {
-    return this.call([key, 'read', '', '', '']).then(recordOf);
+    return this.call([key, 'read', '', '', '']);
   }
 
   extend(key: string, lock: Lock, entry: string): Promise<boolean> {
-    return this.call([key, 'extend', `${lock.owner}:`, entry, lifetimeOf(lock)]).then(Boolean);
+    return this.call([key, 'extend', `${lock.owner}:`, entry, lifetimeOf(lock)]);
   }
 
   finish(key: string, owner: string, data: string, ttl: number): Promise<boolean> {
-    return this.call([key, 'finish', `${owner}:`, `:${data}`, String(ttl)]).then(Boolean);
+    return this.call([key, 'finish', `${owner}:`, `:${data}`, String(ttl)]);
   }
 
   remove(key: string, owner: string): Promise<boolean> {
-    return this.call([key, 'remove', `${owner}:`, '', '']).then(Boolean);
+    return this.call([key, 'remove', `${owner}:`, '', '']);
   }
 
   takeOver(key: string, seen: string, lock: Lock, data: string): Promise<boolean> {
-    return this.call([key, 'takeOver', seen, locked(lock, data), lifetimeOf(lock)]).then(Boolean);
+    return this.call([key, 'takeOver', seen, locked(lock, data), lifetimeOf(lock)]);
   }
 
   override async open(): Promise<void> {
@@ -66,22 +69,28 @@ export class RedisLockService extends LockService {
       .find((policy) => policy !== 'noeviction');
   }
 
-  private call(call: Call): Promise<Reply> {
+  private call<Result>(call: Call): Promise<Result> {
     // A script cannot span a cluster's slots, and two hashed keys hardly ever share one.
-    if (this.redis.isCluster) return this.evaluate([call]).then((replies) => replies[0]!);
-    return this.batcher.add(call, call[3].length);
+    const result = this.redis.isCluster
+      ? this.evaluate([call]).then(([only]) => only)
+      : this.batcher.add(call, call[3].length);
+    return result as Promise<Result>;
   }
 
-  private async evaluate(calls: Call[]): Promise<Reply[]> {
+  private async evaluate(calls: Call[]): Promise<unknown[]> {
+    const plan: string[] = [];
+    for (const call of calls) plan.push(call[1], call[2], call[4]);
     const args = [SCRIPT_SHA, String(calls.length)];
     for (const call of calls) args.push(call[0]);
-    for (const call of calls) args.push(call[1], call[2], call[3], call[4]);
-    try {
-      return (await this.redis.send('evalsha', args, args[2])) as Reply[];
-    } catch (error) {
+    args.push(JSON.stringify(plan));
+    for (const call of calls) args.push(call[3]);
+    const replies = (await this.redis.send('evalsha', args, args[2]).catch((error: unknown) => {
       if (!messageOf(error).startsWith('NOSCRIPT')) throw error;
-      return (await this.redis.send('eval', args.with(0, SCRIPT), args[2])) as Reply[];
-    }
+      return this.redis.send('eval', args.with(0, SCRIPT), args[2]);
+    })) as Reply[];
+    return calls.map(([, verb], index) =>
+      verb === 'claim' || verb === 'read' ? recordOf(replies[index]!) : replies[index] === 1,
+    );
   }
 }
 

@@ -3,13 +3,14 @@ import { createHash } from 'node:crypto';
 export type Verb = 'claim' | 'read' | 'extend' | 'finish' | 'remove' | 'takeOver';
 
 /**
- * Runs a batch of calls: one key each, and four arguments (verb, guard, value, milliseconds to live).
+ * Runs a batch of calls: one key and one value each. The first argument is a JSON array with each call's verb, guard
+ * and milliseconds to live, since clients and Redis both pay for every argument.
  *
  * A record is one string: `<owner>:<ttl>:<data>`, or `:<data>` once it is finished. Its key lives for lease + ttl,
  * so the lease runs for as long as the key has more than ttl left, and renewing it rewrites nothing.
  */
 export const SCRIPT = `
-local call, replies = redis.call, {}
+local call, plan, replies = redis.call, cjson.decode(ARGV[1]), {}
 
 local function describe(key, record)
   if string.byte(record) == 58 then return record end
@@ -17,8 +18,8 @@ local function describe(key, record)
 end
 
 for index, key in ipairs(KEYS) do
-  local at = index * 4
-  local verb, guard, value, lifetime = ARGV[at - 3], ARGV[at - 2], ARGV[at - 1], ARGV[at]
+  local at = index * 3
+  local verb, guard, lifetime, value = plan[at - 2], plan[at - 1], plan[at], ARGV[index + 1]
   local reply = 0
 
   if verb == 'claim' or verb == 'read' then

@@ -7,6 +7,7 @@ import type { Execution } from '../../core/execution.js';
 import { isTryLater } from '../../errors.js';
 import type { CallerSource } from '../caller.js';
 import { Exchange, type RouteName } from '../exchange.js';
+import { toDictionaryMode } from './dictionary-mode.js';
 import { FastifyOutlet, type FastifyReply } from './fastify-outlet.js';
 import { type HttpRequest, rawRequestOf } from './http-request.js';
 import type { HttpRoute } from './http-route.js';
@@ -24,27 +25,33 @@ export class HttpExchange extends Exchange {
   private readonly outlet: Outlet;
   private recording?: ResponseRecording;
 
-  constructor(
+  private constructor(
     context: ExecutionContext,
     coordinator: Coordinator,
     private readonly httpRoute: HttpRoute,
   ) {
     super(context, coordinator, httpRoute.settings);
+
     this.request = context.getArgByIndex(0);
     this.response = context.getArgByIndex(1);
     this.outlet =
       'raw' in this.response ? new FastifyOutlet(this.response, httpRoute) : new NodeOutlet(this.response, httpRoute);
   }
 
+  static open(context: ExecutionContext, coordinator: Coordinator, route: HttpRoute): HttpExchange {
+    const [request, response] = context.getArgs<[object, object]>();
+    if (!('raw' in response)) [request, response].forEach(toDictionaryMode);
+    return new HttpExchange(context, coordinator, route);
+  }
+
+  /** An outer interceptor, such as a timeout, no longer listens for the handler's result. */
+  get isDropped(): boolean {
+    return this.subscriber.closed;
+  }
+
   persistTo(execution: Execution): Partial<Observer<unknown>> {
     this.execution = execution;
-    return (this.recording = new ResponseRecording(
-      execution,
-      this.outlet,
-      this.httpRoute,
-      this.subscriber,
-      this.response,
-    ));
+    return (this.recording = new ResponseRecording(execution, this.outlet, this.httpRoute, this, this.response));
   }
 
   /** Outer interceptors run to their end as on any request. Then the stored bytes go out in place of their result. */
@@ -57,6 +64,7 @@ export class HttpExchange extends Exchange {
     this.subscriber.next(hasOuterInterceptors ? valueOf(answer) : undefined);
     this.subscriber.complete();
     if (access === 'manual') this.outlet.send();
+    if (!hasOuterInterceptors) this.detach();
   }
 
   reject(error: unknown): void {

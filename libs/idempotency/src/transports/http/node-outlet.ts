@@ -11,7 +11,7 @@ type Callback = () => void;
 /** Records a Node response, as Express sends it, by standing in front of its `write` and `end`. */
 export class NodeOutlet implements Outlet {
   private state: 'recording' | 'holding' | 'passing' = 'passing';
-  private listener!: ResponseListener;
+  private listener?: ResponseListener;
   private native!: Writing;
   private chunks: Buffer[] = [];
   private bytes = 0;
@@ -83,7 +83,7 @@ export class NodeOutlet implements Outlet {
   /** `pipe` lets go when the client hangs up, but the retry needs the rest. */
   private follow(source: Readable): void {
     if (this.state !== 'recording') return;
-    this.listener.onSource(source);
+    this.listener!.onSource(source);
     this.raw.once('close', () =>
       process.nextTick(() => {
         if (this.state === 'recording' && source.readable) source.unpipe(this.raw).pipe(this.raw);
@@ -110,7 +110,7 @@ export class NodeOutlet implements Outlet {
     const callback = this.collect(args);
     if (callback) process.nextTick(callback);
     if (this.bytes > this.route.settings.maxResponseBytes) {
-      void this.listener.onEnd(this.raw.statusCode, undefined);
+      void this.listener!.onEnd(this.raw.statusCode, undefined);
       this.release();
     }
     return true;
@@ -133,7 +133,7 @@ export class NodeOutlet implements Outlet {
       if (replacement) this.sendAnswer(replacement, this.native.end, callback);
       else this.native.end.call(raw, body, 'utf8', callback);
     };
-    const stored = this.listener.onEnd(status, answerOf(status, headers, body, route));
+    const stored = this.listener!.onEnd(status, answerOf(status, headers, body, route));
     if (stored) stored.then(finish).catch((error: Error) => raw.destroy(error));
     else finish();
     return raw;
@@ -159,11 +159,12 @@ export class NodeOutlet implements Outlet {
     if (this.hasStarted) return;
     this.hasStarted = true;
     Object.defineProperty(this.raw, 'headersSent', { value: true, configurable: true });
-    this.listener.onStart(this.raw.statusCode);
+    this.listener!.onStart(this.raw.statusCode);
   }
 
   private pass(): void {
     this.state = 'passing';
+    this.listener = undefined;
     if (this.hasStarted) Reflect.deleteProperty(this.raw, 'headersSent');
   }
 

@@ -30,9 +30,12 @@ const STRUCTURED = /json|x-www-form-urlencoded|^multipart\//i;
 
 /** Path parameters by position, then the query, the body and any uploads, as canonical text. */
 export function requestPayload(request: HttpRequest): string | Promise<string> {
-  const { params = {}, hosts, headers } = request;
-  const values = hosts ? [...Object.values(hosts), ...Object.values(params)] : Object.values(params);
-  const url = `${canonical(values)},${canonical(request.query ?? {})}`;
+  const { params, hosts, query, headers } = request;
+  const path =
+    isEmpty(params) && isEmpty(hosts)
+      ? '[]'
+      : canonical([...Object.values(hosts ?? {}), ...Object.values(params ?? {})]);
+  const url = `${path},${isEmpty(query) ? '{}' : canonical(query)}`;
 
   const uploads = uploadsOf(request);
   if (uploads.length > 0) return withUploads(`${url},${canonical(request.body ?? {})}`, uploads);
@@ -42,11 +45,17 @@ export function requestPayload(request: HttpRequest): string | Promise<string> {
   return assertNoBody(rawRequestOf(request)).then(() => url);
 }
 
+/** True for nothing, and for an object with no fields and no other content, such as a `URLSearchParams` has. */
+function isEmpty(value: unknown): boolean {
+  for (const _ in value as object) return false;
+  return value === undefined || (typeof value === 'object' && !(Symbol.iterator in Object(value)));
+}
+
 /** Express 4 sets the body to `{}` even where no parser took it. */
 function isParsed(request: HttpRequest): boolean {
   const { body, headers } = request;
   if (typeof body !== 'object' || body === null || body.constructor !== Object) return body !== undefined;
-  for (const _ in body) return true;
+  if (!isEmpty(body)) return true;
   return (
     STRUCTURED.test(headers['content-type'] ?? '') &&
     headers['content-length'] !== '0' &&

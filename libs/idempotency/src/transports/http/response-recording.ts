@@ -32,7 +32,7 @@ export class ResponseRecording implements ResponseListener, Partial<Observer<unk
     private readonly execution: Execution,
     private readonly outlet: Outlet,
     private readonly route: HttpRoute,
-    private readonly caller: { readonly closed: boolean },
+    private readonly exchange: { readonly isDropped: boolean; detach(): void },
     response: object,
   ) {
     this.view = route.traits.access === 'none' ? undefined : new ResponseView(response, outlet.raw);
@@ -47,7 +47,7 @@ export class ResponseRecording implements ResponseListener, Partial<Observer<unk
     this.handlerStatus = value instanceof Response ? value.status : (this.view?.status ?? raw.statusCode);
     if (this.fate) return;
     if (this.response === 'failure') return this.free();
-    const isPreempted = this.caller.closed || (this.response === 'pending' && raw.headersSent);
+    const isPreempted = this.exchange.isDropped || (this.response === 'pending' && raw.headersSent);
     const hasBrokenOff = this.response === 'started' && raw.destroyed && !this.sources;
     if (this.response === 'foreign' || isPreempted || hasBrokenOff) return this.interrupt(CUT_OFF);
     if (this.handlerStatus >= 400 && this.route.traits.access !== 'manual' && !this.isFinal(this.handlerStatus))
@@ -66,7 +66,7 @@ export class ResponseRecording implements ResponseListener, Partial<Observer<unk
     if (isHttp && !this.isFinal(error.getStatus())) return this.free();
     // A handler that finds its response gone or already sent often throws for that reason alone, after its effect.
     const couldNotSend = !isHttp && this.route.traits.access === 'manual' && isGone(this.outlet.raw);
-    if (this.response === 'foreign' || this.caller.closed || this.outlet.raw.headersSent || couldNotSend)
+    if (this.response === 'foreign' || this.exchange.isDropped || this.outlet.raw.headersSent || couldNotSend)
       this.interrupt(CUT_OFF);
   }
 
@@ -111,7 +111,7 @@ export class ResponseRecording implements ResponseListener, Partial<Observer<unk
     if (this.handler === 'refused' || this.handler === 'threw' || this.view?.vouchesFor(status)) return true;
     // Below 400, an interceptor may change a result's status, and `sendFile` sets one after the handler's call.
     if (this.handler === 'returned') return status < 400 || status === this.handlerStatus;
-    return status < 400 && this.route.traits.access === 'manual' && this.view!.isTouched && !this.caller.closed;
+    return status < 400 && this.route.traits.access === 'manual' && this.view!.isTouched && !this.exchange.isDropped;
   }
 
   private isFinal(status: number): boolean {
@@ -141,6 +141,7 @@ export class ResponseRecording implements ResponseListener, Partial<Observer<unk
 
   private decide(fate: Promise<Answer | void>): void {
     this.fate = fate;
+    this.exchange.detach();
     this.sources?.letGo();
   }
 }

@@ -33,7 +33,7 @@ export function watchCalls(type: Type, handler: Method): void {
   function apply(instance: object | undefined, args: unknown[] = []): unknown {
     if (!instance || !classes.has(instance.constructor)) return Reflect.apply(handler, instance, args);
     try {
-      const result: unknown = Reflect.apply(handler, instance, Array.from(args, viewFor));
+      const result: unknown = Reflect.apply(handler, instance, args.map(viewFor));
       const isThenable = typeof (result as PromiseLike<unknown> | undefined)?.then === 'function';
       return isThenable ? Promise.resolve(result).then(toOneValue, blame) : toOneValue(result);
     } catch (error) {
