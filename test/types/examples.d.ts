@@ -1,0 +1,40 @@
+// What the examples in the docs leave to the reader's app, and the imports that they do not repeat.
+import type * as common from '@nestjs/common';
+import type * as ioredis from 'ioredis';
+import type * as library from 'nestjs-idempotent';
+
+declare global {
+  const { Body, Controller, Injectable, Module, Post, UseGuards }: typeof common;
+  const { CurrentOperation, IdempotencyModule, Idempotent, OutcomeUnknownError, RedisLockService }: typeof library;
+  const Redis: typeof ioredis.Redis;
+  type Redis = ioredis.Redis;
+  type OnApplicationShutdown = common.OnApplicationShutdown;
+  type Operation = library.Operation;
+
+  const app: common.INestApplication;
+  const idempotency: library.IdempotencyService;
+  const operation: library.Operation;
+  const MyLockService: new () => library.LockService;
+
+  interface CreateChargeDto {
+    amount: number;
+  }
+  const processor: { charge(charge: CreateChargeDto, options?: { idempotencyKey: string }): Promise<{ id: string }> };
+  const charges: { insert(db: unknown, payment: { id: string }): Promise<{ id: string }> };
+  interface Bank {
+    transfer(amount: number, key: string): Promise<string>;
+  }
+
+  // Prisma generates its types for each app.
+  namespace Prisma {
+    interface TransactionClient {
+      $queryRawUnsafe<Rows>(sql: string, ...values: unknown[]): Promise<Rows>;
+    }
+  }
+  interface PrismaClient extends Prisma.TransactionClient {
+    $transaction<Result>(
+      work: (db: Prisma.TransactionClient) => Promise<Result>,
+      options: { timeout: number },
+    ): Promise<Result>;
+  }
+}
