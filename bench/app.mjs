@@ -22,7 +22,7 @@ const SUBJECTS = {
 
   async peer() {
     const { NodeIdempotencyModule, Idempotent } = await import('@node-idempotency/nestjs');
-    const module = await NodeIdempotencyModule.forRootAsync({ storage: { adapter: 'redis', options: { url } } });
+    const module = NodeIdempotencyModule.forRootAsync({ storage: { adapter: 'redis', options: { url } } });
     return { imports: [module], decorators: [Idempotent({ enforceIdempotency: true })] };
   },
 };

@@ -23,7 +23,7 @@ async function serve(...script) {
     (script[seen.length - 1] ?? script.at(-1))(response);
   });
   await once(server.listen(0, '127.0.0.1'), 'listening');
-  onTestFinished(() => void server.close().closeAllConnections());
+  onTestFinished(() => server.close().closeAllConnections());
   return { seen, url: `http://127.0.0.1:${(server.address() as any).port}/` };
 }
 

@@ -24,7 +24,9 @@ it('ignores the order of keys', () => {
 
 it('loses nothing of JSON data, so two different payloads never match', () => {
   fc.assert(
-    fc.property(fc.json(), (text) => void expect(JSON.parse(canonical(JSON.parse(text)))).toEqual(JSON.parse(text))),
+    fc.property(fc.json(), (text) => {
+      expect(JSON.parse(canonical(JSON.parse(text)))).toEqual(JSON.parse(text));
+    }),
     SEEDED,
   );
 });
@@ -42,8 +44,8 @@ it('quotes any string as JSON does', () => {
 
 it('tells apart what JSON would blur', () => {
   const values = [
-    ...[null, undefined, Number.NaN, Infinity, 1, '1', 1n, [], {}, [undefined], [null], '\ud800', '\ufffd', /a/, /b/],
-    ...[
+    [null, undefined, Number.NaN, Infinity, 1, '1', 1n, [], {}, [undefined], [null], '\ud800', '\ufffd', /a/, /b/],
+    [
       new Date(0),
       new Date(1),
       new Set([1]),
@@ -53,8 +55,8 @@ it('tells apart what JSON would blur', () => {
       Buffer.from('a'),
       Buffer.from('b'),
     ],
-    ...[new URLSearchParams('a=1'), new URLSearchParams('a=2'), JSON.parse('{"__proto__":1}'), { toJSON: 1 }],
-  ];
+    [new URLSearchParams('a=1'), new URLSearchParams('a=2'), JSON.parse('{"__proto__":1}'), { toJSON: 1 }],
+  ].flat();
   expect(new Set(values.map((value) => canonical(value))).size).toBe(values.length);
 });
 

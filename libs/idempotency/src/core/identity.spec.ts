@@ -19,11 +19,9 @@ it('reads any key in both its spellings', () => {
 it('refuses a key with any other character, and what is no key at all', () => {
   const other = fc.integer({ min: 0, max: 0xffff }).filter((code) => code < 32 || code > 126);
   fc.assert(
-    fc.property(
-      fc.string(),
-      other,
-      (key, code) => void expect(() => parseKey(key + String.fromCharCode(code))).toThrow(KeyInvalidError),
-    ),
+    fc.property(fc.string(), other, (key, code) => {
+      expect(() => parseKey(key + String.fromCharCode(code))).toThrow(KeyInvalidError);
+    }),
     SEEDED,
   );
   for (const key of ['a\n', {}, ['a'], true, 1.5, 2 ** 53]) expect(() => parseKey(key)).toThrow(KeyInvalidError);
