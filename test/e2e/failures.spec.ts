@@ -4,13 +4,15 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import {
   ForbiddenException,
   HttpException,
+  Next,
   RequestTimeoutException,
   Res,
   StreamableFile,
+  UseFilters,
   UseInterceptors,
 } from '@nestjs/common';
 import { InProgressError, LocalLockService, OutcomeUnknownError } from 'nestjs-idempotent';
-import { catchError, defer, map, of, retry, throwError, timeout } from 'rxjs';
+import { catchError, defer, map, of, retry, tap, throwError, timeout } from 'rxjs';
 import { expect, it, vi } from 'vitest';
 import { boot, expectError, expectReplay, gate, hangUp, newCharge, onPlatforms, route } from '../support/app.js';
 
@@ -90,6 +92,8 @@ onPlatforms((platform) => {
 
   it.each(
     Object.entries({
+      Response: (pass) => pass().then(() => new Response('done', { status: 201 })),
+      Readable: (pass) => pass().then(() => Readable.from(['do', 'ne'])),
       promise: (pass) => pass().then(() => 'done'),
       Observable: (pass) => defer(pass).pipe(map(() => 'done')),
       'promise of an Observable': async (pass) => defer(pass).pipe(map(() => 'done')),
@@ -143,6 +147,14 @@ onPlatforms((platform) => {
     ['returns', [], () => newCharge()],
     ['sends', [Res()], (res) => void res.status(201).send(newCharge())],
     ['keeps quiet', [Res()], () => {}],
+    [
+      'turns its failure to send into a 500',
+      [Res()],
+      (res) => {
+        res.status(201);
+        throw new HttpException('could not send', 500);
+      },
+    ],
     ['sets a header', [Res({ passthrough: true })], (res) => void res.header('Location', '/')],
   ])("does not take a timeout middleware's 503 for that of a handler which then %s", async (_, params, respond) => {
     const { pass, reached, open } = gate();
@@ -204,13 +216,57 @@ onPlatforms((platform) => {
     expect(handler).toHaveBeenCalledTimes(2);
   });
 
+  it('does not store a fallback for a handler that has only set a header', async () => {
+    const { pass, open } = gate();
+    const use = [around(timeout({ each: 50, with: () => of('pending') }))];
+    const app = await start((res) => (res.header('X-Own', '1'), pass()), { params: [Res({ passthrough: true })], use });
+    expect((await app.post()).text).toBe('pending');
+    open();
+    await expectUnknown(app);
+  });
+
+  it('keeps the lease of an @Res() handler that works on in a callback after a hang-up', async () => {
+    const { pass, reached, open } = gate();
+    const options = { lease: 100, wait: 400, resumable: true };
+    const app = await start((res) => void pass().then(() => res.send('done')), { params: [Res()], options });
+    await hangUp(app, reached);
+    expectError(await app.post(), 409, 'in_progress');
+    open();
+    expect([(await app.post()).text, app.handler.mock.calls.length]).toEqual(['done', 1]);
+  });
+
+  it("stores whatever is made of a handler's final error", async () => {
+    const decline = () => Promise.reject(new HttpException('declined', 402));
+    const filter = { catch: (_, host) => rawOf(host.getArgByIndex(1)).writeHead(402).end(newCharge().id) };
+    for (const use of [
+      around(catchError(() => throwError(() => new HttpException(newCharge(), 502)))),
+      UseFilters(filter),
+    ]) {
+      const { post } = await start(decline, { use: [use] });
+      const first = await post();
+      expectReplay(await post(), first);
+    }
+  });
+
+  it('stores a 4xx that an interceptor sets without failing', async () => {
+    const use = [
+      UseInterceptors({
+        intercept: (context, next) => next.handle().pipe(tap(() => void context.getArgByIndex(1).status(422))),
+      }),
+    ];
+    const { post } = await start(newCharge, { use });
+    const first = await post();
+    expect(first.status).toBe(422);
+    expectReplay(await post(), first);
+  });
+
   it('lets an outer retry() run a failed handler again', async () => {
-    const { post, handler } = await start(newCharge, { use: [around(retry(1))] });
-    handler.mockRejectedValueOnce(new Error('deadlock'));
+    const { post, handler } = await start(newCharge, { use: [around(retry(2))] });
+    handler.mockRejectedValueOnce(new Error('deadlock')).mockRejectedValueOnce(new HttpException('conflict', 409));
     const first = await post();
     expect(first.status).toBe(201);
     expectReplay(await post(), first);
-    expect(handler).toHaveBeenCalledTimes(2);
+    expect(handler).toHaveBeenCalledTimes(3);
   });
 
   it('gives up on a hung handler after maxRunTime, and still stores its answer', async () => {
@@ -244,6 +300,16 @@ onPlatforms((platform) => {
     await app.close();
     expect(app.handler).toHaveBeenCalledOnce();
   });
+});
+
+it("takes an error passed to Express's next() as the handler's own", async () => {
+  const handler = vi
+    .fn((next) => next(new HttpException(newCharge(), 402)))
+    .mockImplementationOnce((next) => next(new Error('bug')));
+  const { post } = await boot({ controllers: [route(handler, { params: [Next()] })] });
+  expect((await post()).status).toBe(500);
+  const first = await post();
+  expectReplay(await post(), first);
 });
 
 async function* halves(between) {

@@ -1,4 +1,6 @@
 import { randomUUID } from 'node:crypto';
+import { createRequire } from 'node:module';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { ApolloDriver } from '@nestjs/apollo';
 import { ClassSerializerInterceptor, UseInterceptors } from '@nestjs/common';
 import {
@@ -17,6 +19,9 @@ import { CurrentOperation, Idempotent, OutcomeUnknownError } from 'nestjs-idempo
 import { timeout } from 'rxjs';
 import { beforeEach, expect, it, vi } from 'vitest';
 import { boot, gate, onPlatforms } from '../support/app.js';
+
+// The copy that Nest loads, not one that Vitest has transformed.
+const { GraphQLScalarType } = createRequire(import.meta.url)('graphql');
 
 const effect = vi.fn();
 beforeEach(() => void effect.mockReset());
@@ -39,9 +44,49 @@ class Decline {
 
 const Result = createUnionType({ name: 'Result', types: () => [Payment, Decline] });
 
+class Reference {
+  constructor(readonly hex: string) {}
+}
+const ReferenceScalar = new GraphQLScalarType({
+  name: 'Reference',
+  serialize: (value: any) => value.hex,
+  parseValue: (hex: any) => new Reference(hex),
+});
+
+@ObjectType()
+class Order {
+  @Field(() => ReferenceScalar) reference!: Reference;
+  @Field(() => String) note!: string;
+  @Field(() => Order) opposite!: Order;
+  @Field(() => [String], { nullable: 'items' }) lines!: string[];
+}
+
+/** As an ORM makes it: no GraphQL class, with getters, promises and a `toJSON` of its own. */
+class OrderEntity {
+  reference = new Reference(randomUUID());
+  note = randomUUID();
+  lines = [sleep(20, 'first'), Promise.reject(new Error('no second line'))];
+  get opposite() {
+    return Object.assign(Object.create(OrderEntity.prototype), { note: `not ${this.note}` });
+  }
+  toJSON() {
+    return {};
+  }
+}
+
+const Outcome = createUnionType({
+  name: 'Outcome',
+  types: () => [Order, Decline],
+  resolveType: (value) => (value instanceof OrderEntity ? Order : Decline),
+});
+
 @Resolver()
 @Idempotent()
 class Payments {
+  @Mutation(() => Outcome) order() {
+    return new OrderEntity();
+  }
+
   @Query(() => String) random() {
     return randomUUID();
   }
@@ -99,6 +144,30 @@ onPlatforms((platform) => {
       { __typename: 'Decline' },
     ]);
     expect(await ask(query)).toEqual(first);
+  });
+
+  it("replays an ORM's entity, with its type, scalars, getters and promises", async () => {
+    const { ask } = await start();
+    const query =
+      'mutation { order { ...Whole } } fragment Whole on Order { reference note lines opposite { opposite { note } } }';
+    const first = await ask(query);
+    expect(first.data.order).toMatchObject({
+      reference: expect.any(String),
+      lines: ['first', null],
+      opposite: { opposite: { note: expect.stringMatching(/^not not/) } },
+    });
+    expect(await ask(query)).toMatchObject({ data: first.data, errors: [{ message: 'no second line' }] });
+  });
+
+  it("replays an operator's resolution, with its date", async () => {
+    const { ask, service, key } = await start();
+    const [query, body] = ['mutation { pay(amount: 1) { id at label } }', { id: 'found', at: new Date(0) }];
+    effect.mockRejectedValueOnce(new OutcomeUnknownError());
+    await ask(query);
+    await service.resolve({ route: 'Mutation.pay', key }, { body });
+    expect(await ask(query)).toEqual({
+      data: { pay: { id: 'found', at: '1970-01-01T00:00:00.000Z', label: 'payment found' } },
+    });
   });
 
   it('takes the key from an argument, for each user, and leaves queries alone', async () => {

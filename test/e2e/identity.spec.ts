@@ -205,3 +205,9 @@ it('finds the user that middleware leaves on the raw Fastify request', async () 
   for (const id of ['a', 'b', 'a']) await post({ headers: { 'x-id': id } });
   expect(handler).toHaveBeenCalledTimes(2);
 });
+
+it('does not take one optional path parameter for another', async () => {
+  const { post } = await boot({ controllers: [route(newCharge, { path: 'charges{/from/:a}{/to/:b}' })] });
+  expect((await post({ path: '/charges/from/1' })).status).toBe(201);
+  expectError(await post({ path: '/charges/to/1' }), 422, 'key_reused');
+});

@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { ClassSerializerInterceptor, Controller, UseInterceptors } from '@nestjs/common';
+import { ClassSerializerInterceptor, Controller, Post, UseInterceptors } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { ClientProxyFactory, EventPattern, MessagePattern, Payload, Transport } from '@nestjs/microservices';
 import { Queue, Worker } from 'bullmq';
@@ -11,7 +11,18 @@ import {
   OutcomeUnknownError,
   RedisLockService,
 } from 'nestjs-idempotent';
-import { lastValueFrom, of, toArray } from 'rxjs';
+import {
+  catchError,
+  concat,
+  defer,
+  firstValueFrom,
+  ignoreElements,
+  lastValueFrom,
+  of,
+  range,
+  throwError,
+  toArray,
+} from 'rxjs';
 import { beforeEach, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { boot, gate, moduleOf, newCharge } from '../support/app.js';
 import { importExample } from '../support/docs.js';
@@ -39,6 +50,18 @@ class Payments {
 
   @MessagePattern(['list', 'export']) list() {
     return of(newCharge(), newCharge());
+  }
+  @Post('both') @MessagePattern('both') @Idempotent({ fingerprint: () => 'same' }) both() {
+    return newCharge();
+  }
+  @MessagePattern('long') @Idempotent({ maxResponseBytes: 50 }) long() {
+    return concat(range(100), defer(effect).pipe(ignoreElements()));
+  }
+  @MessagePattern('broken') broken() {
+    return concat(
+      of(1, 2),
+      throwError(() => new Error('down')),
+    );
   }
   @EventPattern('paid') @Idempotent({ name: 'mail' }) mail() {
     effect('mail');
@@ -98,6 +121,25 @@ for (const [transport, serve] of [
       expect(first).toHaveLength(2);
       expect(await ask('list', { idempotencyKey: 'k' })).toEqual(first);
       expect(await ask('export', { idempotencyKey: 'k' })).not.toEqual(first);
+    });
+
+    it('lets a stream flow that is too long to keep, and sends the values before an error', async () => {
+      const { client, ask } = await start();
+      effect.mockImplementation(gate().pass);
+      expect(await firstValueFrom(client.send('long', { idempotencyKey: 'k' }))).toBe(0);
+      expect((await ask('long', { idempotencyKey: 'k' })).code).toBe('idempotency_response_unavailable');
+      const broken = client.send('broken', { idempotencyKey: 'k' }).pipe(
+        catchError(() => of('error')),
+        toArray(),
+      );
+      expect(await lastValueFrom(broken)).toEqual([1, 2, 'error']);
+    });
+
+    it("does not give one user's answer to another who is named on the payload", async () => {
+      const { ask } = await start();
+      const as = (id) => ask('both', { idempotencyKey: 'k', user: { id } });
+      const [first] = await as('alice');
+      expect([await as('alice'), (await as('bob')).code]).toEqual([[first], 'idempotency_key_reused']);
     });
 
     it('passes its errors on with their code', async () => {

@@ -191,3 +191,42 @@ it('says that @CurrentOperation() needs @Idempotent()', async () => {
   expect((await post()).status).toBe(500);
   expect(errors()).toEqual([expect.stringContaining('needs @Idempotent() on Forgetful.create')]);
 });
+
+it('works under a decorator that wraps the method in a Proxy', async () => {
+  const Traced = (_target, _name, descriptor) => {
+    descriptor.value = new Proxy(descriptor.value, { apply: (original, self, args) => original.apply(self, args) });
+  };
+  @Controller()
+  class Charges {
+    @Post('charges') @Idempotent() @Traced create() {
+      return newCharge();
+    }
+  }
+  const { post } = await boot({ controllers: [Charges] });
+  const first = await post();
+  expectReplay(await post(), first);
+});
+
+it('stops the boot where a decorator has dropped the protection', async () => {
+  const Logged = (_target, _name, descriptor) => ({ ...descriptor, value: () => descriptor.value() });
+  @Controller()
+  class Charges {
+    @Post('charges') @Logged @Idempotent() create() {}
+  }
+  await expect(boot({ controllers: [Charges] })).rejects.toThrow('Put @Idempotent() above it');
+});
+
+it('stops the boot where one name would pool different handlers', async () => {
+  @Controller()
+  @Idempotent({ name: 'billing' })
+  class Billing extends Routes {}
+  class Crud {
+    @Post() @Idempotent({ name: 'create' }) create() {}
+  }
+  @Controller('charges')
+  class Charges extends Crud {}
+  @Controller('refunds')
+  class Refunds extends Crud {}
+  for (const controllers of [[Billing], [Charges, Refunds]])
+    await expect(boot({ controllers })).rejects.toThrow('one "name"');
+});

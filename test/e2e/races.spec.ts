@@ -168,3 +168,15 @@ onPlatforms((platform) => {
     });
   });
 });
+
+it('does not pile up calls behind one that the store has not answered', async () => {
+  const [lock, { pass, open }] = [new LocalLockService(), gate()];
+  const finish = lock.finish.bind(lock);
+  const finishes = vi.spyOn(lock, 'finish').mockImplementation((...args) => pass().then(() => finish(...args)));
+  const { service } = await boot({ options: { lock, storeTimeout: 5 } });
+  await service.run({ name: 'job', key: 'k' }, () => 'done');
+  await sleep(400);
+  expect(finishes.mock.calls.length).toBeLessThan(5);
+  open();
+  expect(await service.run({ name: 'job', key: 'k' }, () => 'again')).toBe('done');
+});

@@ -19,7 +19,7 @@ import {
 import { Exclude } from 'class-transformer';
 import compression from 'compression';
 import ejs from 'ejs';
-import { finalize, map, of, tap } from 'rxjs';
+import { finalize, map, of, tap, toArray } from 'rxjs';
 import { expect, it, vi } from 'vitest';
 import { boot, expectError, expectReplay, newCharge, onPlatforms, route } from '../support/app.js';
 import { onStores } from '../support/stores.js';
@@ -106,6 +106,21 @@ onPlatforms((platform) => {
     expect(retry.headers['x-request-id']).not.toBe(first.headers['x-request-id']);
   });
 
+  it("gives outer interceptors each of an Observable's values", async () => {
+    const use = [UseInterceptors({ intercept: (_, next) => next.handle().pipe(toArray()) })];
+    const { retry, post } = await twice(() => of(1, 2, 3), { use, options: { required: false } });
+    expect([retry.text, (await post({ key: null })).text]).toEqual(['[1,2,3]', '[1,2,3]']);
+  });
+
+  it('frames a chunked stream rightly, and adds no Location to an error', async () => {
+    expect(
+      (await twice(() => new StreamableFile(chunks(2)), { use: [Header('Transfer-Encoding', 'chunked')] })).retry.bytes
+        .length,
+    ).toBe(32_768);
+    const { retry } = await twice(() => Promise.reject(new HttpException('no', 402)), { use: [Redirect('/done')] });
+    expect(retry.headers.location).toBeUndefined();
+  });
+
   it('replays what the serializer let through', async () => {
     const { retry } = await twice(() => new Account(), { use: [UseInterceptors(ClassSerializerInterceptor)] });
     expect(Object.keys(retry.json)).toEqual(['id']);
@@ -178,4 +193,13 @@ onPlatforms((platform) => {
       expect(calls).toEqual(['claim', 'finish', 'claim']);
     });
   });
+});
+
+it('replays a file that Express sends, beside middleware that sets request.raw', async () => {
+  const setup = (app) => app.use((request, _response, next) => ((request.raw = 'text'), next()));
+  const handler = (res) => res.status(200).download(join(import.meta.dirname, 'views/receipt.ejs'));
+  const { post } = await boot({ setup, controllers: [route(handler, { params: [Res()] })] });
+  const first = await post();
+  expect(first.text).toContain('<%= id %>');
+  expectReplay(await post(), first);
 });

@@ -19,7 +19,7 @@ async function storeOn(client) {
 }
 
 check('LocalLockService', true, () => new LocalLockService());
-check('ioredis', urls.redis, () => storeOn(new Redis(urls.redis!, { keyPrefix: 'app:' })));
+check('ioredis', urls.redis, () => storeOn(new Redis(urls.redis!, { keyPrefix: 'app:', stringNumbers: true })));
 for (const [version, { createClient }] of nodeRedis)
   check(`node-redis ${version}`, urls.redis, () => storeOn(createClient({ url: urls.redis })));
 check('pg', urls.postgres, () => new PostgresLockService(pgPool()));

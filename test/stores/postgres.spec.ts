@@ -1,10 +1,12 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { InProgressError, PostgresLockService } from 'nestjs-idempotent';
+import { InProgressError, poolAdapter, PostgresLockService, StoreUnavailableError } from 'nestjs-idempotent';
 import { testLockService } from 'nestjs-idempotent/testing';
 import { DataSource, EntityManager } from 'typeorm';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { boot, gate } from '../support/app.js';
 import { examplesIn, importExample } from '../support/docs.js';
+import { startProxy } from '../support/proxy.mjs';
 import { unusedPort } from '../support/servers.mjs';
 import { pgPool, uniqueName, urls } from '../support/stores.js';
 
@@ -14,7 +16,7 @@ const times = (count, make) => Promise.all<any>(Array.from({ length: count }, (_
 async function typeOrmStore(poolSize = 10) {
   const dataSource = await new DataSource({ type: 'postgres', url: urls.postgres, poolSize }).initialize();
   onTestFinished(() => dataSource.destroy());
-  return new PostgresLockService((await importExample('docs/postgresql.md', 'typeOrmAdapter'))(dataSource, poolSize));
+  return new PostgresLockService((await importExample('docs/postgresql.md', 'typeOrmAdapter'))(dataSource));
 }
 
 const CONNECTIONS = {
@@ -28,20 +30,21 @@ for (const [name, [url, createStore]] of Object.entries(CONNECTIONS)) {
     async function start(poolSize = 3) {
       const [admin, table] = [pgPool(), uniqueName()];
       await admin.query(`create table ${table} (id text primary key)`);
-      const instance = async () => (await boot({ options: { lock: await createStore(poolSize) } })).service;
-      const [one, two] = [await instance(), await instance()];
+      const stores: any[] = [await createStore(poolSize), await createStore(poolSize)];
+      const [one, two] = await times(2, async (index) => (await boot({ options: { lock: stores[index] } })).service);
       const book = (service, { key = 'k', inside = () => {}, after = () => {}, ...options }: any = {}) =>
         service.run({ name: table, key, resumable: true, ...options }, async (operation) => {
           const booked = await operation.transaction('book', async (db) => {
             expect(db instanceof EntityManager).toBe(name === 'TypeORM');
-            await db.query(`insert into ${table} values ($1)`, [key]);
-            await inside();
+            const insert = () => db.query(`insert into ${table} values ($1)`, [key]);
+            await insert();
+            await inside(insert);
             return key;
           });
           await after();
           return booked;
         });
-      return { one, two, book, rows: async () => (await admin.query(`select id from ${table}`)).rowCount };
+      return { one, two, stores, book, rows: async () => (await admin.query(`select id from ${table}`)).rowCount };
     }
 
     it('commits the writes and the step together, or neither', async () => {
@@ -54,14 +57,33 @@ for (const [name, [url, createStore]] of Object.entries(CONNECTIONS)) {
     });
 
     it('is not blocked by a frozen owner that holds a lock on the same row', async () => {
-      const { one, two, book, rows } = await start();
+      const { one, two, book, rows, stores } = await start();
       const { pass, reached, open } = gate();
+      vi.spyOn(stores[0], 'isOwner').mockResolvedValue(true); // A frozen process notices nothing.
       const frozen = book(one, { inside: pass, lease: 500, maxRunTime: 1 });
       await reached;
       expect(await book(two)).toBe('k');
       open();
       await expect(frozen).rejects.toThrow(InProgressError);
       expect(await rows()).toBe(1);
+    });
+
+    it('gives the only slot of a transaction that hangs to its successor', async () => {
+      const { one, book, rows } = await start(2);
+      const { pass, reached } = gate();
+      const hung = book(one, { inside: pass, lease: 500, maxRunTime: 1 }).catch((error) => error);
+      await reached;
+      expect([await book(one), await hung, await rows()]).toEqual(['k', expect.any(InProgressError), 1]);
+    });
+
+    it('takes no write from work that runs on after its transaction has failed', async () => {
+      const { one, book, rows } = await start();
+      let escaped;
+      await expect(
+        book(one, { inside: (insert) => ((escaped = insert), Promise.reject(new Error('down'))) }),
+      ).rejects.toThrow('down');
+      await expect(escaped()).rejects.toThrow();
+      expect(await rows()).toBe(0);
     });
 
     it('keeps every lease while transactions want more than the whole pool', async () => {
@@ -117,6 +139,48 @@ describe.skipIf(!urls.postgres)('PostgresLockService', () => {
       expect(results.flat().filter((record) => !record)).toHaveLength(keys.length);
     },
   );
+
+  it('renews the other leases on the spare connection while one row is locked', async () => {
+    const [pool, table] = [pgPool(urls.postgres, { max: 1 }), uniqueName()];
+    const store = new PostgresLockService(pool, { table });
+    onTestFinished(() => store.close());
+    for (const key of ['locked', 'other']) await store.claim(key, lock('o'), 'x');
+    const client = await pool.connect();
+    onTestFinished(() => client.release(true));
+    await client.query(`begin; update ${table} set data = 'y' where key = 'locked'`);
+    const blocked = store.extend('locked', lock('o'), '');
+    expect(await store.extend('other', lock('o'), '')).toBe(true);
+    await client.query('commit');
+    expect(await blocked).toBe(true);
+  });
+
+  it("never runs its own statements in a caller's async context", async () => {
+    const [ambient, adapter, seen] = [new AsyncLocalStorage(), poolAdapter(pgPool()), new Set()];
+    const store = new PostgresLockService({
+      ...adapter,
+      query: (...call) => (seen.add(ambient.getStore()), adapter.query(...call)),
+    });
+    await ambient.run("a caller's transaction", () => store.claim(uniqueName(), lock('o'), 'x'));
+    expect([...seen]).toEqual([undefined]);
+  });
+
+  it('gives up on a commit that gets no reply, and does not repeat it', async () => {
+    const proxy = await startProxy(urls.postgres);
+    onTestFinished(() => proxy.stop());
+    const { service } = await boot({
+      options: { lock: new PostgresLockService(pgPool(proxy.url)), storeTimeout: 300 },
+    });
+    const [job, work] = [{ name: 'job', key: uniqueName() }, vi.fn(() => (proxy.mute(), 'booked'))];
+    const attempt = (operation) => operation.transaction('book', work);
+    await service
+      .run(job, async (operation) => {
+        await expect(attempt(operation)).rejects.toThrow(StoreUnavailableError);
+        proxy.heal();
+        throw new Error('down');
+      })
+      .catch((error) => expect(error.message).toBe('down'));
+    expect([await service.run(job, attempt), work.mock.calls.length]).toEqual(['booked', 1]);
+  });
 
   it('deletes expired rows, and only those', async () => {
     const [pool, table] = [pgPool(), uniqueName()];

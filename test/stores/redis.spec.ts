@@ -42,6 +42,14 @@ describe.skipIf(!urls.redis)('on a Redis of its own', () => {
     expectReplay(await two.post({ key: one.key }), first);
   });
 
+  it("connects the cache's client again once it has been closed", async () => {
+    const keyv = createKeyv(server.url);
+    const { post } = await boot({ imports: [cacheOn(() => [keyv])], controllers: [route(newCharge)] });
+    const first = await post();
+    await keyv.disconnect();
+    expectReplay(await post(), first);
+  });
+
   it('stays in memory beside a cache that is in memory', async () => {
     expect((await boot({ imports: [CacheModule.register()] })).app.get(LockService)).toBeInstanceOf(LocalLockService);
   });

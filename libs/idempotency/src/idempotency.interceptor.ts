@@ -26,18 +26,14 @@ export class IdempotencyInterceptor implements NestInterceptor {
 
     return new Observable((subscriber) => {
       exchange.admit(subscriber, (admission) => {
-        if (!admission) return subscriber.add(next.handle().subscribe(subscriber));
+        if (!admission) return subscriber.add(next.handle().subscribe(exchange.relay()));
         if (!(admission instanceof Execution)) return exchange.replay(admission);
 
         // This subscription is not tied to the caller's: after a timeout the handler runs on, and its end counts.
         next
           .handle()
           .pipe(tap(exchange.persistTo(admission)))
-          .subscribe({
-            next: (value) => subscriber.next(value),
-            error: (error: unknown) => exchange.reject(error),
-            complete: () => subscriber.complete(),
-          });
+          .subscribe(exchange.relay());
       });
     });
   }

@@ -15,7 +15,7 @@ import { LockService } from './locks/lock.service.js';
 import { chooseStore } from './nest/choose-store.js';
 import { FastifyHook } from './nest/fastify-hook.js';
 import { HandlerSurvey } from './nest/handler-survey.js';
-import { Lifecycle } from './nest/lifecycle.js';
+import { FarEndModule, Lifecycle } from './nest/lifecycle.js';
 import { Routes } from './nest/routes.js';
 import { moduleSettings, SETTINGS, type Settings } from './settings.js';
 
@@ -27,6 +27,7 @@ const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } = new ConfigurableModule
 
 @Global()
 @Module({
+  imports: [FarEndModule],
   providers: [
     { provide: SETTINGS, inject: [MODULE_OPTIONS_TOKEN], useFactory: moduleSettings },
     { provide: LockService, inject: [SETTINGS, ModulesContainer], useFactory: chooseStore },
@@ -43,7 +44,7 @@ const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } = new ConfigurableModule
     IdempotencyInterceptor,
     IdempotencyService,
   ],
-  exports: [LockService, Routes, IdempotencyInterceptor, IdempotencyService],
+  exports: [Lifecycle, LockService, Routes, IdempotencyInterceptor, IdempotencyService],
 })
 export class IdempotencyModule extends ConfigurableModuleClass {
   static override forRoot(options: IdempotencyModuleOptions = {}): DynamicModule {

@@ -8,5 +8,9 @@ import { OPTIONS_METADATA } from './nest/handler-metadata.js';
  * On a class it covers them all, except GET, HEAD and OPTIONS routes. A method's own options win.
  */
 export function Idempotent(options: IdempotentOptions = {}): ClassDecorator & MethodDecorator {
-  return applyDecorators(SetMetadata(OPTIONS_METADATA, options), UseInterceptors(IdempotencyInterceptor));
+  // Also marked by name, which a decorator that replaces the method cannot drop.
+  const mark = (target: object, method?: string | symbol): void => {
+    if (method !== undefined) Reflect.defineMetadata(OPTIONS_METADATA, true, target, method);
+  };
+  return applyDecorators(SetMetadata(OPTIONS_METADATA, { ...options }), UseInterceptors(IdempotencyInterceptor), mark);
 }

@@ -26,7 +26,12 @@ export { IdempotencyService } from './idempotency.service.js';
 export { Idempotent } from './idempotent.decorator.js';
 export { type LocalLockOptions, LocalLockService } from './locks/local/local-lock.service.js';
 export { type Lock, type LockRecord, LockService } from './locks/lock.service.js';
-export type { PostgresAdapter, PostgresPool, PostgresQuery } from './locks/postgres/postgres-adapter.js';
+export {
+  poolAdapter,
+  type PostgresAdapter,
+  type PostgresPool,
+  type PostgresQuery,
+} from './locks/postgres/postgres-adapter.js';
 export { type PostgresLockOptions, PostgresLockService } from './locks/postgres/postgres-lock.service.js';
 export type { RedisClient } from './locks/redis/redis-connection.js';
 export { RedisLockService } from './locks/redis/redis-lock.service.js';

@@ -107,3 +107,8 @@ it.each(Object.entries({ attempts: 0, delay: -1, timeout: Number.NaN, key: '' })
     await expect(idempotentFetch('http://127.0.0.1/', POST, { [name]: value })).rejects.toThrow(`"${name}"`);
   },
 );
+
+it('sends the body again after a 307', async () => {
+  const { url, seen } = await serve(answer(307, '', { location: '/moved' }), answer(201));
+  expect([(await idempotentFetch(url, POST)).status, seen[1].body]).toEqual([201, 'charge']);
+});

@@ -53,7 +53,7 @@ export async function idempotentFetch(
   if (!/^[\x20-\x7e]+$/.test(key)) throw new TypeError('"key" must be printable ASCII, and not empty.');
   request.headers.set(header, key);
   // A stream can be sent only once, and a form would get a new boundary each time.
-  const body = request.body === null ? undefined : await request.arrayBuffer();
+  const body = request.body === null ? undefined : new Blob([await request.arrayBuffer()]);
   const signal = init.signal ?? request.signal;
   const send = (attemptSignal: AbortSignal): Promise<Response> =>
     fetch(request, { ...init, headers: request.headers, body, signal: AbortSignal.any([signal, attemptSignal]) });

@@ -19,6 +19,8 @@ import { verdictOn } from './verdict.js';
 import { WaitingRoom } from './waiting-room.js';
 
 const DRAIN_TIME = 30_000;
+/** An outage alone must not hold up a shutdown for all of that. */
+const GIVE_BACK_TIME = 3000;
 /** Each claim that gets no reply has to be undone later. Past this many, an outage must not use up more memory. */
 const MAX_BACKLOG = 10_000;
 const MAX_RACES = 100;
@@ -90,9 +92,11 @@ export class Coordinator {
   async drain(): Promise<void> {
     this.isClosing = true;
     const { heartbeat } = this.records;
-    const giveUpAt = performance.now() + DRAIN_TIME;
-    while (this.admitting + heartbeat.size + this.records.backlog > 0 && performance.now() < giveUpAt) await sleep(10);
-    if (heartbeat.size > 0) logger.error(`The app is closing with ${heartbeat.size} operations unfinished.`);
+    const startedAt = performance.now();
+    const isWithin = (time: number): boolean => performance.now() - startedAt < time;
+    while (isWithin(GIVE_BACK_TIME) && heartbeat.size + this.records.backlog + this.admitting > 0) await sleep(10);
+    while (isWithin(DRAIN_TIME) && heartbeat.unfinished + this.admitting > 0) await sleep(10);
+    if (heartbeat.size > 0) logger.error(`The app is closing with ${heartbeat.size} records that it could not settle.`);
     this.records.close();
   }
 

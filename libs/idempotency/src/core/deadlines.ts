@@ -8,6 +8,7 @@ const LOG_INTERVAL = 1000;
 
 interface Pending extends Listed {
   readonly dueTick: number;
+  readonly call: Promise<unknown>;
   readonly onFailure: (() => void) | undefined;
   reject(error: unknown): void;
 }
@@ -18,6 +19,7 @@ interface Pending extends Listed {
  */
 export class Deadlines {
   private readonly pending = new Roster<Pending>();
+  private readonly failedCalls = new WeakMap<object, Promise<unknown>>();
   private tick = 0;
   private timer?: NodeJS.Timeout;
   private loggedAt = -Infinity;
@@ -30,6 +32,7 @@ export class Deadlines {
       const pending = {
         slot: -1,
         dueTick: this.tick + Math.min(TICKS_PER_TIMEOUT, this.timeout) + 1,
+        call,
         reject,
         onFailure,
       };
@@ -43,6 +46,11 @@ export class Deadlines {
         (error: unknown) => this.fail(pending, error),
       );
     });
+  }
+
+  /** Resolves when the call behind one of `watch`'s errors has left the client's queue. */
+  async settled(error: unknown): Promise<void> {
+    await this.failedCalls.get(error as object)?.catch(() => {});
   }
 
   private advance(): void {
@@ -62,6 +70,8 @@ export class Deadlines {
       logger.error(`The store failed: ${messageOf(cause)}`);
     }
     pending.onFailure?.();
-    pending.reject(new StoreUnavailableError({ cause }));
+    const error = new StoreUnavailableError({ cause });
+    this.failedCalls.set(error, pending.call);
+    pending.reject(error);
   }
 }

@@ -25,6 +25,7 @@ export function reportUnknown(attempt: Attempt, reason: string): void {
 export class Execution implements Beating {
   slot = -1;
   hasEnded = false;
+  isGivenBack = false;
   /** Set by a transport that can tell when no answer will come. */
   watcher?: { isStranded(): boolean };
   private journal?: RecordJournal;
@@ -34,7 +35,6 @@ export class Execution implements Beating {
   private isUnlocking = false;
   private renewal?: Promise<unknown>;
   private isReported = false;
-  private isGivenBack = false;
 
   constructor(
     private readonly records: Records,

@@ -6,6 +6,8 @@ const MAX_INTERVAL = 1000;
 
 export interface Beating extends Listed {
   readonly owner: string;
+  /** Its work never ran, so it has no answer to lose. */
+  readonly isGivenBack: boolean;
   beat(now: number): void;
 }
 
@@ -17,6 +19,11 @@ export class Heartbeat {
 
   get size(): number {
     return this.members.size;
+  }
+
+  /** How many have work or an answer that is not stored yet. */
+  get unfinished(): number {
+    return this.members.list().filter((member) => !member.isGivenBack).length;
   }
 
   add(member: Beating, lease: number): void {

@@ -44,7 +44,17 @@ export class RecordJournal implements Journal {
   async saveInTransaction(work: (db: unknown) => Promise<StepOutcome>): Promise<void> {
     const transaction = transactionsOf(this.records.store);
     try {
-      if (await transaction(async (db) => this.entryFor(await work(db)), this.attempt)) return;
+      let onWorked: () => void;
+      const worked = new Promise<void>((resolve) => (onWorked = resolve));
+      const committed = transaction(async (db) => {
+        const entry = this.entryFor(await work(db));
+        onWorked();
+        return entry;
+      }, this.attempt);
+      // The work takes as long as it takes. What follows it is a call to the store like any other, with its own errors.
+      await Promise.race([worked, committed]);
+      await this.records.deadlines.watch(Promise.allSettled([committed]));
+      if (await committed) return;
     } catch (error) {
       // A successor ends the transaction of the owner that it replaces, which then sees only a lost connection.
       if (this.execution.hasEnded || (await this.append(''))) throw error;

@@ -8,6 +8,7 @@ import { Heartbeat } from './heartbeat.js';
 import { type OperationRecord, RecordCodec } from './record-codec.js';
 
 const MAX_RETRY_DELAY = 500;
+const MAX_PATIENCE = 60_000;
 const MAX_RETRY_TIME = 3_600_000;
 
 /** This app's access to the store, and what it still owes it. */
@@ -46,16 +47,17 @@ export class Records {
     this.backlog++;
     const giveUpAt = performance.now() + MAX_RETRY_TIME;
     try {
-      for (
-        let delay = 10;
-        !this.isClosed && performance.now() < giveUpAt;
-        delay = Math.min(delay * 2, MAX_RETRY_DELAY)
-      ) {
+      for (let tries = 0; !this.isClosed && performance.now() < giveUpAt; tries++) {
         try {
           await write();
           return true;
-        } catch {
-          await sleep(delay);
+        } catch (error) {
+          // A call that is only late is still queued, and sending more would pile them up. But it may never settle.
+          const patience = sleep(Math.min(MAX_RETRY_DELAY * 2 ** tries, MAX_PATIENCE), undefined, { ref: false });
+          await Promise.all([
+            Promise.race([this.deadlines.settled(error), patience]),
+            sleep(Math.min(10 * 2 ** tries, MAX_RETRY_DELAY)),
+          ]);
         }
       }
       return false;

@@ -8,6 +8,9 @@ import {
   isInterceptor,
   isProtected,
   kindOf,
+  metadata,
+  OPTIONS_METADATA,
+  optionsOn,
   patternsOf,
 } from './handler-metadata.js';
 import { describeInOpenApi } from './openapi.js';
@@ -25,6 +28,7 @@ const CANNOT_PROTECT: Partial<Record<HandlerKind, string>> = {
 @Injectable()
 export class HandlerSurvey {
   private readonly messageOwners = new Map<string, string>();
+  private readonly nameOwners = new Map<object, string>();
 
   constructor(
     modules: ModulesContainer,
@@ -53,17 +57,28 @@ export class HandlerSurvey {
 
     for (const [name, handler] of handlers) {
       const place = `${type.name}.${name}`;
+      if (Reflect.hasOwnMetadata(OPTIONS_METADATA, ownerOf(type, name), name) && !isAppliedTo(handler)) {
+        throw new Error(`A decorator has replaced ${place} and dropped its protection. Put @Idempotent() above it.`);
+      }
       if (isAppliedTo(handler) && !isProtected(handler)) refuse(place, kindOf(handler));
       if (!(isGlobal || isAppliedTo(type) || isAppliedTo(handler)) || !isProtected(handler)) continue;
       const settings = this.routes.settingsFor(type, handler);
-      if (kindOf(handler) === 'message') this.reservePatterns(place, handler, settings.name);
-      else if (kindOf(handler) !== 'mutation') describeInOpenApi(type, handler, settings);
+      if (settings.name) this.reserveName(place, optionsOn(handler)?.name ? optionsOn(handler)! : optionsOn(type)!);
+      this.reservePatterns(place, handler, settings.name);
+      if (metadata('method', handler) !== undefined) describeInOpenApi(type, handler, settings);
     }
+  }
+
+  /** A name on a class, or on an inherited method, would make different handlers replay each other's answers. */
+  private reserveName(place: string, declaration: object): void {
+    const rival = this.nameOwners.get(declaration);
+    if (rival) throw new Error(`${rival} and ${place} get one "name" from one @Idempotent(). Give each its own.`);
+    this.nameOwners.set(declaration, place);
   }
 
   /** Nest gives an event to all its handlers. If they shared a record, one would get a replay and never run. */
   private reservePatterns(place: string, handler: Handler, name: string | undefined): void {
-    for (const pattern of patternsOf(handler)!) {
+    for (const pattern of patternsOf(handler) ?? []) {
       const identity = JSON.stringify([pattern, name]);
       const rival = this.messageOwners.get(identity);
       if (rival)
@@ -71,6 +86,12 @@ export class HandlerSurvey {
       this.messageOwners.set(identity, place);
     }
   }
+}
+
+function ownerOf(type: Type, method: string): object {
+  let prototype = type.prototype as object;
+  while (!Object.hasOwn(prototype, method)) prototype = Object.getPrototypeOf(prototype) as object;
+  return prototype;
 }
 
 function refuse(place: string, kind: HandlerKind): never {

@@ -1,4 +1,4 @@
-import type { NestInterceptor, Type } from '@nestjs/common';
+import type { NestInterceptor } from '@nestjs/common';
 import { InterceptorsContextCreator } from '@nestjs/core/interceptors/interceptors-context-creator.js';
 import { EDGE } from '../transports/edge.js';
 import { type Handler, isInterceptor } from './handler-metadata.js';
@@ -25,7 +25,7 @@ export function arrangeInterceptorChains(): void {
     const guardian = chain.findLast(isInterceptor) as Guardian | undefined;
     if (!guardian) return chain;
     const others = chain.filter((interceptor) => !isInterceptor(interceptor));
-    const route = guardian.routes.prepare(instance.constructor as Type, handler, others.length > 0);
+    const route = guardian.routes.prepare(instance, handler, others.length > 0);
     if (!route) return others;
     return route.needsEdge ? [EDGE, ...others, guardian] : [guardian];
   };

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Inject, Injectable, type OnModuleDestroy, type OnModuleInit } from '@nestjs/common';
+import { Inject, Injectable, Module, type OnModuleDestroy, type OnApplicationBootstrap } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
 import { Coordinator } from '../core/coordinator.js';
 import { messageOf } from '../errors.js';
@@ -11,19 +11,24 @@ const MIN_OPEN_TIME = 5000;
 
 /** Opens the store when the app boots, and stores what is running before the app closes. */
 @Injectable()
-export class Lifecycle implements OnModuleInit, OnModuleDestroy {
+export class Lifecycle implements OnApplicationBootstrap, OnModuleDestroy {
+  private closing?: Promise<void>;
+
   constructor(
     private readonly store: LockService,
     private readonly coordinator: Coordinator,
     @Inject(SETTINGS) private readonly settings: Settings,
     modules: ModulesContainer,
   ) {
-    // Nest starts the module nearest to the root last and stops it first. So the app's clients are connected
-    // before the store opens, and its `onModuleDestroy` hooks close nothing that a running handler needs.
-    for (const module of modules.values()) if (module.providers.has(Lifecycle)) module.distance = -1;
+    // Nest stops modules in the order of their distance from the root: the nearest first, or in Nest 10 the farthest.
+    // With a module at each end, the app's own `onModuleDestroy` hooks close nothing that a running handler needs.
+    for (const module of modules.values()) {
+      if (module.providers.has(Lifecycle)) module.distance = -1;
+      if (module.metatype === FarEndModule) module.distance = Infinity;
+    }
   }
 
-  async onModuleInit(): Promise<void> {
+  async onApplicationBootstrap(): Promise<void> {
     logger.log(`Records are kept by ${this.store.constructor.name}.`);
     const opening = Promise.resolve(this.store.open?.());
     const timer = new AbortController();
@@ -33,8 +38,16 @@ export class Lifecycle implements OnModuleInit, OnModuleDestroy {
     opening.catch((error: unknown) => logger.error(messageOf(error)));
   }
 
-  async onModuleDestroy(): Promise<void> {
-    await this.coordinator.drain();
-    await this.store.close?.();
+  onModuleDestroy(): Promise<void> {
+    return (this.closing ??= this.coordinator.drain().then(() => this.store.close?.()));
+  }
+}
+
+@Module({})
+export class FarEndModule implements OnModuleDestroy {
+  constructor(private readonly lifecycle: Lifecycle) {}
+
+  onModuleDestroy(): Promise<void> {
+    return this.lifecycle.onModuleDestroy();
   }
 }

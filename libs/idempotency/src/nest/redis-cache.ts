@@ -5,7 +5,9 @@ import { connectionOf, type RedisClient } from '../locks/redis/redis-connection.
 
 /** A store of the app's cache that is on Redis. Only its connection is used: the cache's API has no atomic write. */
 export interface RedisCache {
-  connect(): RedisClient;
+  readonly client: RedisClient;
+  /** Resolves once the client has tried to connect, if it was closed. */
+  reopen(): Promise<unknown> | undefined;
   /** Keeps the cache's `clear()` away from the records. */
   spareRecords(prefix: string): void;
 }
@@ -17,7 +19,7 @@ interface CacheLayer {
   primary?: CacheLayer;
   secondary?: CacheLayer;
   _cache?: CacheLayer;
-  client?: RedisClient & { on(event: 'error', listener: () => void): unknown };
+  client?: RedisClient & { isOpen?: boolean; on(event: 'error', listener: () => void): unknown };
   getClient?(): Promise<unknown>;
   namespace?: string;
   keyPrefixSeparator?: string;
@@ -46,14 +48,13 @@ function redisLayersOf(layer: CacheLayer | undefined): CacheLayer[] {
 
 function adopt(layer: CacheLayer): RedisCache {
   const client = layer.client!;
+  // An outage is a 503 with a log line of its own. With no listener it would end the process.
+  client.on('error', () => {});
   return {
-    connect(): RedisClient {
-      // An outage is a 503 with a log line of its own. With no listener it would end the process.
-      client.on('error', () => {});
-      // @keyv/redis connects on first use.
-      layer.getClient?.().catch(() => {});
-      return client;
-    },
+    client,
+
+    // @keyv/redis connects on first use, and again after it has given up.
+    reopen: () => (client.isOpen ? undefined : layer.getClient?.()),
 
     spareRecords(prefix: string): void {
       const { namespace, keyPrefixSeparator: separator } = layer;

@@ -3,15 +3,24 @@ import { ApplicationConfig } from '@nestjs/core';
 import { Coordinator } from '../core/coordinator.js';
 import { routeSettings, SETTINGS, type Settings } from '../settings.js';
 import type { Exchange } from '../transports/exchange.js';
-import { GraphqlExchange } from '../transports/graphql-exchange.js';
+import { GraphqlExchange } from '../transports/graphql/graphql-exchange.js';
 import { HttpExchange } from '../transports/http/http-exchange.js';
 import { HttpRoute } from '../transports/http/http-route.js';
 import { watchCalls } from '../transports/http/watch-calls.js';
 import { MessageExchange } from '../transports/message-exchange.js';
-import { type Handler, isProtected, kindOf, metadata, optionsOn, responseAccessOf } from './handler-metadata.js';
+import {
+  type Handler,
+  isProtected,
+  kindOf,
+  metadata,
+  optionsOn,
+  patternsOf,
+  responseAccessOf,
+} from './handler-metadata.js';
 
 /** A protected handler, with everything about it worked out once. */
 export interface Route {
+  readonly isHttp: boolean;
   readonly needsEdge: boolean;
   open(context: ExecutionContext): Exchange;
 }
@@ -28,10 +37,13 @@ export class Routes {
   ) {}
 
   /** Called as Nest builds a handler's chain. Returns nothing for a handler that is left unprotected. */
-  prepare(type: Type, handler: Handler, hasOuterInterceptors: boolean): Route | undefined {
+  prepare(instance: object, handler: Handler, hasOuterInterceptors: boolean): Route | undefined {
+    const type = instance.constructor as Type;
     const routes = this.byPrototype.get(type.prototype as object) ?? new Map<object, Route>();
     const route = routes.get(handler) ?? this.create(type, handler, hasOuterInterceptors);
-    if (route) this.byPrototype.set(type.prototype as object, routes.set(handler, route));
+    if (!route) return undefined;
+    this.byPrototype.set(type.prototype as object, routes.set(handler, route));
+    if (route.isHttp) watchCalls(instance, handler);
     return route;
   }
 
@@ -57,19 +69,22 @@ export class Routes {
     const { coordinator } = this;
     const settings = this.settingsFor(type, handler);
     const kind = kindOf(handler);
-    if (kind === 'mutation')
-      return { needsEdge: true, open: (context) => new GraphqlExchange(context, coordinator, settings) };
-    if (kind === 'message')
-      return { needsEdge: true, open: (context) => new MessageExchange(context, coordinator, settings) };
-
-    watchCalls(type, handler);
-    const route = new HttpRoute(settings, {
+    const http = new HttpRoute(settings, {
       access: responseAccessOf(type, handler),
       hasOuterInterceptors,
       coversReads: kind === 'read',
       versioning: this.config.getVersioning(),
       version: metadata('__version__', handler) ?? metadata('__version__', type),
     });
-    return { needsEdge: hasOuterInterceptors, open: (context) => HttpExchange.open(context, coordinator, route) };
+    return {
+      isHttp: kind === 'write' || kind === 'read',
+      needsEdge: hasOuterInterceptors || kind === 'mutation' || patternsOf(handler) !== undefined,
+      // One method can be a route and a message handler.
+      open(context: ExecutionContext): Exchange {
+        const transport = context.getType<string>();
+        if (transport === 'http') return HttpExchange.open(context, coordinator, http);
+        return new (transport === 'graphql' ? GraphqlExchange : MessageExchange)(context, coordinator, settings);
+      },
+    };
   }
 }

@@ -175,6 +175,26 @@ const CASES: Record<string, (bench: Bench) => Promise<void>> = {
     assert.equal(await store.finish(key, lock.owner, 'x', LONG), false);
   },
 
+  async 'extend moves the expiry along with the lease'({ store, key, brief, outlast, claim, expect }) {
+    const lock = await claim({ lease: 3 * brief, ttl: brief });
+    assert.equal(await store.extend(key, { ...lock, lease: LONG }, ''), true);
+    for (const _ of [1, 2, 3]) await outlast();
+    await expect({ owner: lock.owner, locked: true, data: 'one' });
+  },
+
+  async 'a transaction, where there is one, does not commit after a takeover'({ store, key, claim, expect }) {
+    if (!store.transaction) return;
+    const [lock, successor] = [await claim(), newLock()];
+    const work = async (): Promise<string> => {
+      await store.extend(key, { ...lock, lease: 0 }, '');
+      await store.takeOver(key, 'one', successor, 'two');
+      return '!';
+    };
+    // A store may end the old owner's connection, which makes this reject.
+    assert.equal(await store.transaction(work, { key, lock }).catch(() => false), false);
+    await expect({ owner: successor.owner, locked: true, data: 'two' });
+  },
+
   async 'a ttl of years is kept'({ store, key, claim, outlast, expect }) {
     await store.finish(key, (await claim({ ttl: 1e12 })).owner, 'done', 1e12);
     await outlast();

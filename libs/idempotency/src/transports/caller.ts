@@ -9,6 +9,8 @@ export interface CallerSource {
   raw?: { user?: unknown };
   headers?: IncomingHttpHeaders;
   hostname?: string;
+  /** A user that a guard may have put on a message, or its sender. It must match, but is not trusted as the scope. */
+  claimedUser?: unknown;
 }
 
 type User = Partial<Record<'id' | 'userId' | 'sub' | 'uid' | '_id' | 'tenantId' | 'orgId' | 'iss', unknown>>;
@@ -29,6 +31,12 @@ export function defaultScope(source: CallerSource): string | undefined {
 
 /** What else tells two callers with one default scope apart. It goes into the fingerprint. */
 export function callerTraits(source: CallerSource): string {
+  if (source.claimedUser === undefined) return traitsOf(source);
+  const claimed = { user: source.claimedUser };
+  return `${traitsOf(source)},${trait(defaultScope(claimed) ?? claimed.user)},${traitsOf(claimed)}`;
+}
+
+function traitsOf(source: CallerSource): string {
   const user = userOf(source) as User | undefined;
   const host = quote(hostOf(source.hostname));
   if (user !== undefined) return `${host},"user",${trait(user.tenantId)},${trait(user.orgId)},${trait(user.iss)}`;

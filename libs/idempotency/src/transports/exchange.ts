@@ -12,6 +12,7 @@ import { InProgressError, KeyMissingError, ScopeUnknownError } from '../errors.j
 import { logger } from '../logger.js';
 import type { Settings } from '../settings.js';
 import { type CallerSource, callerTraits, defaultScope } from './caller.js';
+import { Emissions } from './http/watch-calls.js';
 
 /** The right to run, an answer to replay, or nothing for a call that needs no protection. */
 export type Admission = Execution | Answer | undefined;
@@ -89,6 +90,18 @@ export abstract class Exchange implements Caller {
     );
   }
 
+  /** Passes the handler's result on to the outer interceptors. */
+  relay(): Observer<unknown> {
+    return {
+      next: (result) => {
+        if (result instanceof Emissions) for (const value of result.values) this.forward(value);
+        else this.forward(result);
+      },
+      error: (error: unknown) => this.reject(error),
+      complete: () => this.subscriber.complete(),
+    };
+  }
+
   hasLeft(): boolean {
     return this.isAnswered();
   }
@@ -109,6 +122,10 @@ export abstract class Exchange implements Caller {
     return this.subscriber.closed;
   }
 
+  protected forward(value: unknown): void {
+    this.subscriber.next(value);
+  }
+
   protected isExempt(): boolean {
     return false;
   }
@@ -120,6 +137,8 @@ export abstract class Exchange implements Caller {
   /** Where a client puts its key, for the error message. */
   protected abstract keyPlace(): string;
   protected abstract callerSource(): CallerSource | undefined;
+  /** Whatever the transport has to load before a handler may run. */
+  protected prepare?(): Promise<void>;
   /** The default fingerprint's data, as canonical text. */
   protected abstract payload(): string | Promise<string>;
 
@@ -135,6 +154,7 @@ export abstract class Exchange implements Caller {
     }
     const key = parseKey(supplied);
     const route = this.route();
+    if (this.prepare) await this.prepare();
 
     const source = settings.scope ? undefined : this.callerSource();
     const scope = settings.scope ? scopeText(await settings.scope(context)) : source && defaultScope(source);

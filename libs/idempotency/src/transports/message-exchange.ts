@@ -14,7 +14,7 @@ interface MessageContext extends Partial<
 
 /** One message or event for a microservice handler. */
 export class MessageExchange extends ValueExchange {
-  private readonly data = this.context.getArgByIndex<{ idempotencyKey?: unknown } | undefined>(0);
+  private readonly data = this.context.getArgByIndex<{ idempotencyKey?: unknown; user?: unknown } | undefined>(0);
   private readonly message = this.context.getArgByIndex<MessageContext | undefined>(1);
 
   /** Where it arrived, not what the handler declares: a handler can have several patterns, or a wildcard. */
@@ -35,7 +35,7 @@ export class MessageExchange extends ValueExchange {
   }
 
   protected callerSource(): CallerSource {
-    return { user: this.message?.user };
+    return { user: this.message?.user, claimedUser: this.data?.user };
   }
 
   protected payload(): string {

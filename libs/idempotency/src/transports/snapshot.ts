@@ -1,80 +1,97 @@
 import { types } from 'node:util';
+import { messageOf } from '../errors.js';
 
-/** What GraphQL will go on to read from a result, beyond what JSON would keep. */
-export interface Shapes {
-  /** Every field name in the schema. A getter with such a name is read and kept. */
-  readonly fieldNames: ReadonlySet<string>;
-  /** The prototypes of `@ObjectType()` classes, by their names in the schema, which survive a class's rename. */
-  readonly prototypes: ReadonlyMap<string, object>;
+/** How one place in a result is seen by whatever reads it next. */
+export interface Lens {
+  look(value: object): View;
 }
+
+export interface View {
+  /** Handed to `Revive`, to make the same kind of object again. */
+  readonly tag: unknown;
+  readonly fields: Iterable<[name: string, value: unknown, lens: Lens]>;
+}
+
+/** Gives an object that has only its fields yet the rest of its kind, or replaces it. */
+export type Revive = (object: Record<string, unknown>, tag: unknown) => unknown;
 
 /** A JSON primitive stands for itself. Anything else is an array that starts with its kind. */
 type Node = string | number | boolean | null | [kind: string, ...content: unknown[]];
 
-const isThenable = (value: unknown): value is PromiseLike<unknown> =>
-  typeof (value as PromiseLike<unknown> | undefined)?.then === 'function';
+export function isThenable(value: unknown): value is PromiseLike<unknown> {
+  return typeof (value as PromiseLike<unknown> | undefined)?.then === 'function';
+}
 
-/** A value as text that gives back its dates, buffers, big integers, cycles and GraphQL classes. */
-export async function toSnapshot(root: unknown, shapes?: Shapes): Promise<string> {
-  const names = new Map(Array.from(shapes?.prototypes ?? [], ([name, prototype]) => [prototype, name]));
-  const seen = new Map<object, number>();
+export function jsonOf(value: object): unknown {
+  return 'toJSON' in value && typeof value.toJSON === 'function' ? value.toJSON() : value;
+}
 
-  async function encodeAll(items: Iterable<unknown>): Promise<Node[]> {
-    const nodes: Node[] = [];
-    for (const item of items) nodes.push(await encode(shapes && isThenable(item) ? await item : item));
-    return nodes;
-  }
+/** Sees what JSON sees. */
+export const PLAIN: Lens = {
+  look(value: object): View {
+    const data = jsonOf(value);
+    if (typeof data !== 'object' || data === null || Array.isArray(data))
+      return { tag: 'json', fields: [['value', data, PLAIN]] };
+    return { tag: null, fields: Object.entries(data).map(([name, field]) => [name, field, PLAIN]) };
+  },
+};
 
-  async function encode(value: unknown): Promise<Node> {
+export const revivePlain: Revive = (object, tag) => (tag === 'json' ? object.value : object);
+
+/**
+ * A value as text that gives back its dates, buffers, big integers, promises and cycles: a table of nodes, in
+ * which objects are referred to by their row. It never pauses in mid-walk, so no rejection goes unhandled.
+ */
+export async function toSnapshot(root: unknown, rootLens: Lens): Promise<string> {
+  const table: Node[] = [null];
+  const rows = new Map<object, number>();
+  const promises: PromiseLike<unknown>[] = [];
+
+  function encode(value: unknown, lens: Lens): Node {
     if (typeof value === 'bigint') return ['bigint', String(value)];
     if (typeof value === 'number') return Number.isFinite(value) ? value : ['number', String(value)];
     if (typeof value === 'string' || typeof value === 'boolean' || value === null) return value;
     if (typeof value !== 'object') return ['undefined'];
     if (types.isDate(value)) return ['date', String(value.getTime())];
     if (Buffer.isBuffer(value)) return ['buffer', value.toString('base64')];
-    if (seen.has(value)) return ['seen', seen.get(value)];
-
-    const name = names.get(Object.getPrototypeOf(value) as object);
-    const data: unknown = !name && 'toJSON' in value && typeof value.toJSON === 'function' ? value.toJSON() : value;
-    if (typeof data !== 'object' || data === null) return encode(data);
-    seen.set(value, seen.size);
-    if (Array.isArray(data) || (shapes && types.isSet(data))) return ['array', ...(await encodeAll(data))];
-    const fields = { ...data, ...(shapes && gettersOf(value, shapes)) };
-    return ['object', name ?? null, Object.keys(fields), await encodeAll(Object.values(fields))];
-  }
-
-  return JSON.stringify(await encode(root));
-}
-
-function gettersOf(instance: object, { fieldNames }: Shapes): Record<string, unknown> {
-  const values: Record<string, unknown> = {};
-  for (
-    let level = Object.getPrototypeOf(instance) as object | null;
-    level && level !== Object.prototype;
-    level = Object.getPrototypeOf(level) as object | null
-  ) {
-    for (const name of Object.getOwnPropertyNames(level)) {
-      if (!fieldNames.has(name)) continue;
-      try {
-        const value = (instance as Record<string, unknown>)[name];
-        // A lazy relation would load the whole database, one promise after another.
-        if (isThenable(value)) value.then(undefined, () => {});
-        else if (typeof value !== 'function') values[name] = value;
-      } catch {
-        continue; // GraphQL reports it, if the field is asked for.
-      }
+    if (!rows.has(value)) {
+      const row = table.push(null) - 1;
+      rows.set(value, row);
+      if (isThenable(value)) follow(value, row, lens);
+      else table[row] = encodeObject(value, lens);
     }
+    return ['row', rows.get(value)];
   }
-  return values;
+
+  function encodeObject(value: object, lens: Lens): Node {
+    if (Array.isArray(value) || (lens !== PLAIN && types.isSet(value))) {
+      return ['array', Array.from(value as Iterable<unknown>, (item) => encode(item, lens))];
+    }
+    const { tag, fields } = lens.look(value);
+    return ['object', tag, Array.from(fields, ([name, field, fieldLens]) => [name, encode(field, fieldLens)])];
+  }
+
+  function follow(promise: PromiseLike<unknown>, row: number, lens: Lens): void {
+    const filled = Promise.resolve(promise).then(
+      (value) => (table[row] = ['resolved', encode(value, lens)]),
+      (error: unknown) => (table[row] = ['rejected', messageOf(error)]),
+    );
+    filled.catch(() => {}); // It is awaited in its turn.
+    promises.push(filled);
+  }
+
+  table[0] = encode(root, rootLens);
+  for (const promise of promises) await promise;
+  return JSON.stringify(table);
 }
 
-export function fromSnapshot(text: string, shapes?: Shapes): unknown {
-  const seen: object[] = [];
+export function fromSnapshot(text: string, revive: Revive): unknown {
+  const table = JSON.parse(text) as Node[];
+  const values = new Map<number, unknown>();
 
-  function decode(node: Node): unknown {
+  function decode(node: Node, row = 0): unknown {
     if (!Array.isArray(node)) return node;
-    const [kind, ...content] = node;
-    const first = content[0] as string;
+    const [kind, first, second] = node as [string, never, never];
     switch (kind) {
       case 'bigint':
         return BigInt(first);
@@ -84,33 +101,50 @@ export function fromSnapshot(text: string, shapes?: Shapes): unknown {
         return new Date(Number(first));
       case 'buffer':
         return Buffer.from(first, 'base64');
-      case 'seen':
-        return seen[Number(first)];
-      case 'array': {
-        const items: unknown[] = [];
-        seen.push(items);
-        for (const item of content) items.push(decode(item as Node));
-        return items;
-      }
-      case 'object': {
-        const [, names, values] = content as [unknown, string[], Node[]];
-        const object = Object.create(shapes?.prototypes.get(first) ?? Object.prototype) as object;
-        seen.push(object);
-        // Defined, not assigned: the class may have a getter of that name, and the name may be `__proto__`.
-        names.forEach((name, index) =>
-          Object.defineProperty(object, name, {
-            value: decode(values[index]!),
-            enumerable: true,
-            writable: true,
-            configurable: true,
-          }),
-        );
-        return object;
-      }
+      case 'row':
+        if (!values.has(first)) values.set(first, decode(table[first]!, first));
+        return values.get(first);
+      case 'resolved':
+        return decodePromise(row, () => decode(first));
+      case 'rejected':
+        return decodePromise(row, () => Promise.reject(new Error(first)));
+      case 'array':
+        return decodeArray(row, first);
+      case 'object':
+        return revive(decodeFields(row, second), first);
       default:
         return undefined;
     }
   }
 
-  return decode(JSON.parse(text) as Node);
+  function decodePromise(row: number, settle: () => unknown): Promise<unknown> {
+    const promise = Promise.resolve().then(settle);
+    promise.catch(() => {}); // The retry may not ask for this field.
+    values.set(row, promise);
+    return promise;
+  }
+
+  function decodeArray(row: number, nodes: Node[]): unknown[] {
+    const items: unknown[] = [];
+    values.set(row, items);
+    for (const node of nodes) items.push(decode(node));
+    return items;
+  }
+
+  function decodeFields(row: number, fields: [string, Node][]): Record<string, unknown> {
+    const object = {};
+    values.set(row, object);
+    // Defined, not assigned: the name may be `__proto__`.
+    for (const [name, node] of fields) {
+      Object.defineProperty(object, name, {
+        value: decode(node),
+        enumerable: true,
+        writable: true,
+        configurable: true,
+      });
+    }
+    return object;
+  }
+
+  return decode(table[0]!);
 }

@@ -6,13 +6,15 @@ import { takenOver } from '../core/record-journal.js';
 import { IdempotencyError, messageOf } from '../errors.js';
 import { logger } from '../logger.js';
 import { Exchange } from './exchange.js';
-import { fromSnapshot, type Shapes, toSnapshot } from './snapshot.js';
+import { fromSnapshot, type Lens, PLAIN, revivePlain, toSnapshot } from './snapshot.js';
 
 const SNAPSHOT_TYPE = 'snapshot';
 
 /** A call whose answer is values, not bytes. The edge brings them once every interceptor has had its say. */
 export abstract class ValueExchange extends Exchange {
   private replayed?: unknown[];
+  private held: unknown[] = [];
+  private heldCharacters = 0;
   private handler: 'running' | 'succeeded' | 'failed' = 'running';
   private isCutOff = false;
   private hasEmitted = false;
@@ -39,14 +41,13 @@ export abstract class ValueExchange extends Exchange {
   }
 
   replay(answer: Answer): void {
-    this.valuesOf(answer).then(
-      (values) => {
-        this.replayed = values;
-        for (const value of values) this.subscriber.next(value);
-        this.subscriber.complete();
-      },
-      (error: unknown) => this.reject(error),
-    );
+    const text = answer.body.toString();
+    const values =
+      answer.type === JSON_TYPE
+        ? [this.resolution(fromJson(text))]
+        : fromSnapshot(text, (object, tag) => this.revive(object, tag));
+    this.replayed = values as unknown[];
+    emit(this.subscriber, this.replayed);
   }
 
   reject(error: unknown): void {
@@ -54,14 +55,27 @@ export abstract class ValueExchange extends Exchange {
     void Promise.all([this.translate(error), this.ending]).then(([translated]) => this.subscriber.error(translated));
   }
 
-  /** Sends the caller the stored values, or these once they are stored. */
-  async deliver(caller: Subscriber<unknown>, values: unknown[], failure?: { error: unknown }): Promise<void> {
+  /** Keeps a value back until all are stored. A stream that outgrows the limit flows on, and cannot be replayed. */
+  hold(caller: Subscriber<unknown>, value: unknown): void {
+    if (this.replayed) return;
+    if (this.held.push(value) > 1) this.heldCharacters += lengthOf(value);
+    if (this.heldCharacters <= this.settings.maxResponseBytes) return;
+    this.ending ??= this.execution!.complete(undefined);
+    for (const held of this.held.splice(0)) caller.next(held);
+  }
+
+  /** Sends the caller the stored values, or the held ones once they are stored. */
+  async deliver(caller: Subscriber<unknown>, failure?: { error: unknown }): Promise<void> {
     if (this.replayed) return emit(caller, this.replayed);
-    if (failure || (!this.hasEmitted && this.handler === 'running')) this.abandon();
-    else if (!this.ending && !(await (this.ending = this.store(values))))
+    if (failure) {
+      this.abandon();
+      for (const value of this.held) caller.next(value);
+      return caller.error(failure.error);
+    }
+    if (!this.hasEmitted && this.handler === 'running') this.abandon();
+    else if (!this.ending && !(await (this.ending = this.store())))
       return caller.error(await this.translate(takenOver()));
-    if (failure) caller.error(failure.error);
-    else emit(caller, values);
+    emit(caller, this.held);
   }
 
   protected abandon(): void {
@@ -72,8 +86,17 @@ export abstract class ValueExchange extends Exchange {
   /** The error in the form that this transport passes on to its caller. */
   protected abstract wrap(error: IdempotencyError): unknown;
 
-  protected async shapes(): Promise<Shapes | undefined> {
-    return undefined;
+  protected lens(): Lens {
+    return PLAIN;
+  }
+
+  protected revive(object: Record<string, unknown>, tag: unknown): unknown {
+    return revivePlain(object, tag);
+  }
+
+  /** An operator's answer is plain JSON. */
+  protected resolution(json: unknown): unknown {
+    return json;
   }
 
   private async translate(error: unknown): Promise<unknown> {
@@ -84,20 +107,19 @@ export abstract class ValueExchange extends Exchange {
     this.ending ??= this.execution?.interrupt('an interceptor answered in place of the handler');
   }
 
-  private async store(values: unknown[]): Promise<boolean> {
-    const body = await this.shapes()
-      .then((shapes) => toSnapshot(values, shapes))
-      .catch((error: unknown) =>
-        logger.error(`The result of ${JSON.stringify(this.route().label)} cannot be stored: ${messageOf(error)}`),
-      );
+  private async store(): Promise<boolean> {
+    const body = await toSnapshot(this.held, this.lens()).catch((error: unknown) =>
+      logger.error(`The result of ${JSON.stringify(this.route().label)} cannot be stored: ${messageOf(error)}`),
+    );
     return this.execution!.complete(body ? { status: 200, type: SNAPSHOT_TYPE, headers: undefined, body } : undefined);
   }
+}
 
-  /** An operator's resolution is plain JSON. */
-  private async valuesOf({ type, body }: Answer): Promise<unknown[]> {
-    return type === JSON_TYPE
-      ? [fromJson(body.toString())]
-      : (fromSnapshot(body.toString(), await this.shapes()) as unknown[]);
+function lengthOf(value: unknown): number {
+  try {
+    return JSON.stringify(value)?.length ?? 1;
+  } catch {
+    return 1;
   }
 }
 

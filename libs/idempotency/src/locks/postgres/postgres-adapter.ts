@@ -35,6 +35,8 @@ interface Pool extends Queryable {
   end(): Promise<void>;
 }
 
+export const LOCK_TIMEOUT = '55P03';
+
 /** A lost connection also fails its next query. Its `error` event only needs a listener, or the process ends. */
 function ignore(): void {}
 
@@ -42,31 +44,41 @@ function queryOn(target: Queryable): PostgresQuery {
   return async (sql, parameters) => (await target.query(sql, parameters)).rows;
 }
 
-export function adaptPool(source: PostgresPool): PostgresAdapter {
+/** The adapter for a `pg` pool. For an ORM that is built on one, spread it and replace `transaction`. */
+export function poolAdapter(source: PostgresPool): PostgresAdapter {
   const pool = source as unknown as Pool;
   let spare: Pool | undefined;
   return {
     poolSize: pool.options.max,
     query: queryOn(pool),
 
-    urgentQuery(sql: string, parameters: unknown[]): Promise<unknown[]> {
+    async urgentQuery(sql: string, parameters: unknown[]): Promise<unknown[]> {
       const isFull = pool.totalCount - pool.idleCount + pool.waitingCount >= pool.options.max;
-      return queryOn(isFull ? (spare ??= spareFor(pool)) : pool)(sql, parameters);
+      // Not `pool.query`, which closes its connection after a lock timeout and then lets the retry jump the queue.
+      const client = (await (isFull ? (spare ??= spareFor(pool)) : pool).connect()).on('error', ignore);
+      let isSound = true;
+      try {
+        return await queryOn(client)(sql, parameters);
+      } catch (error) {
+        isSound = (error as { code?: unknown }).code === LOCK_TIMEOUT;
+        throw error;
+      } finally {
+        (isSound ? client.off('error', ignore) : client).release(!isSound);
+      }
     },
 
     async transaction(work: (client: unknown, query: PostgresQuery) => Promise<void>): Promise<void> {
       const client = (await pool.connect()).on('error', ignore);
-      let isBroken = false;
       try {
         await client.query('begin');
         await work(client, queryOn(client));
         await client.query('commit');
       } catch (error) {
-        await client.query('rollback').catch(() => (isBroken = true));
+        // Closing rolls back. After a plain rollback, work that is still running could write outside the transaction.
+        client.release(true);
         throw error;
-      } finally {
-        client.off('error', ignore).release(isBroken);
       }
+      client.off('error', ignore).release(false);
     },
 
     async close(): Promise<void> {

@@ -1,10 +1,11 @@
+import { AsyncResource } from 'node:async_hooks';
 import { messageOf } from '../../errors.js';
 import { logger } from '../../logger.js';
 import { Batcher } from '../batcher.js';
 import { type Lock, type LockRecord, LockService } from '../lock.service.js';
-import { adaptPool, type PostgresAdapter, type PostgresPool, type PostgresQuery } from './postgres-adapter.js';
+import { LOCK_TIMEOUT, poolAdapter, type PostgresAdapter, type PostgresPool } from './postgres-adapter.js';
 import { PostgresTable } from './postgres-table.js';
-import { Semaphore } from './semaphore.js';
+import { type Held, PostgresTransactions } from './postgres-transactions.js';
 import { type Statements, statementsFor } from './statements.js';
 
 export interface PostgresLockOptions {
@@ -21,19 +22,17 @@ type Finish = [key: string, owner: string, data: string, ttl: number];
 /** `data` is null in the row of a record that the statement has just created. */
 type Row = { key: string; owner: string; locked: boolean; data: string | null };
 
-const SERIALIZATION_FAILURE = '40001';
-const DEADLOCK = '40P01';
+/** A serialization failure, a deadlock, and a row that stayed locked. */
+const PASSING_FAILURES: unknown[] = ['40001', '40P01', LOCK_TIMEOUT];
 const MAX_TRIES = 20;
-
-/** Rolls a transaction back. */
-class NotTheOwner extends Error {}
 
 /** Keeps records in PostgreSQL, where a step can commit together with the app's own writes. */
 export class PostgresLockService<Transaction = unknown> extends LockService {
   private readonly database: PostgresAdapter;
   private readonly sql: Statements;
   private readonly table: PostgresTable;
-  private readonly transactions: Semaphore;
+  private readonly transactions: PostgresTransactions;
+  private readonly bootContext = new AsyncResource(PostgresLockService.name);
   private readonly claims = new Batcher<Claim, Row | undefined>((calls) => this.rowsByKey(this.sql.claim, calls));
   private readonly reads = new Batcher<[key: string], Row | undefined>((calls) => this.rowsByKey(this.sql.read, calls));
   private readonly finishes = new Batcher<Finish, boolean>((calls) => this.finishAll(calls));
@@ -44,18 +43,18 @@ export class PostgresLockService<Transaction = unknown> extends LockService {
     if (!(sweepInterval >= 1 && sweepInterval < 2 ** 31)) {
       throw new TypeError('PostgresLockService: the "sweepInterval" option must be a positive number of milliseconds.');
     }
-    const database = 'totalCount' in Object(source) ? adaptPool(source as PostgresPool) : (source as PostgresAdapter);
+    const database = 'totalCount' in Object(source) ? poolAdapter(source as PostgresPool) : (source as PostgresAdapter);
     if (!(database?.poolSize >= 1)) {
       throw new TypeError('PostgresLockService needs a pg Pool, or an adapter with query, transaction and poolSize.');
     }
     this.database = database;
     this.sql = statementsFor(table);
-    this.table = new PostgresTable((...call) => database.query(...call), this.sql, {
+    this.table = new PostgresTable((...call) => this.send(...call), this.sql, {
       table,
       createTable,
       sweepInterval,
     });
-    this.transactions = new Semaphore(Math.max(1, database.poolSize - 1));
+    this.transactions = new PostgresTransactions(database, this.sql, (held) => this.isOwner(held));
   }
 
   async claim(key: string, { owner, lease, ttl }: Lock, data: string): Promise<LockRecord | undefined> {
@@ -73,8 +72,7 @@ export class PostgresLockService<Transaction = unknown> extends LockService {
   }
 
   async extend(key: string, { owner, lease, ttl }: Lock, entry: string): Promise<boolean> {
-    const method = this.database.urgentQuery ? 'urgentQuery' : 'query';
-    return (await this.query(this.sql.extend, [key, owner, lease, ttl, entry], method)).length > 0;
+    return (await this.query(this.sql.extend, [key, owner, lease, ttl, entry], true)).length > 0;
   }
 
   finish(key: string, owner: string, data: string, ttl: number): Promise<boolean> {
@@ -90,29 +88,8 @@ export class PostgresLockService<Transaction = unknown> extends LockService {
     return (await this.query(this.sql.takeOver, [key, owner, lease, ttl, data, seen])).length > 0;
   }
 
-  override async transaction(
-    work: (db: unknown) => Promise<string>,
-    held?: { key: string; lock: Lock },
-  ): Promise<boolean> {
-    const fenced = async (transaction: unknown, query: PostgresQuery): Promise<void> => {
-      if (!held) {
-        await work(transaction);
-        return;
-      }
-      const { owner, lease, ttl } = held.lock;
-      if ((await query(this.sql.enter, [held.key, owner])).length === 0) throw new NotTheOwner();
-      const entry = await work(transaction);
-      const patience = String(Math.min(lease, 2 ** 31 - 1));
-      if ((await query(this.sql.leave, [held.key, owner, lease, ttl, entry, patience])).length === 0)
-        throw new NotTheOwner();
-    };
-    try {
-      await this.transactions.run(() => this.database.transaction(fenced));
-      return true;
-    } catch (error) {
-      if (error instanceof NotTheOwner) return false;
-      throw error;
-    }
+  override transaction(work: (db: unknown) => Promise<string>, held?: Held): Promise<boolean> {
+    return this.transactions.run(work, held);
   }
 
   override async open(): Promise<void> {
@@ -143,21 +120,28 @@ export class PostgresLockService<Transaction = unknown> extends LockService {
     return results;
   }
 
+  private async isOwner({ key, lock }: Held): Promise<boolean> {
+    return (await this.query(this.sql.owns, [key, lock.owner], true)).length > 0;
+  }
+
   /** Where the default isolation is above read committed, a race for a key is an error that a second try clears. */
-  private async query(
-    sql: string,
-    parameters: unknown[],
-    method: 'query' | 'urgentQuery' = 'query',
-  ): Promise<unknown[]> {
+  private async query(sql: string, parameters: unknown[], isUrgent = false): Promise<unknown[]> {
     if (!this.table.isReady) await this.table.prepare();
     for (let tries = 1; ; tries++) {
       try {
-        return await this.database[method]!(sql, parameters);
+        return await this.send(sql, parameters, isUrgent);
       } catch (error) {
-        const { code } = error as { code?: unknown };
-        if ((code !== SERIALIZATION_FAILURE && code !== DEADLOCK) || tries === MAX_TRIES) throw error;
+        if (!PASSING_FAILURES.includes((error as { code?: unknown }).code) || tries === MAX_TRIES) throw error;
       }
     }
+  }
+
+  /** An ORM may join whatever transaction its caller's async context holds, and a batch is no one caller's. */
+  private send(sql: string, parameters: unknown[], isUrgent = false): Promise<unknown[]> {
+    const { database } = this;
+    return this.bootContext.runInAsyncScope(() =>
+      isUrgent && database.urgentQuery ? database.urgentQuery(sql, parameters) : database.query(sql, parameters),
+    );
   }
 }
 
@@ -169,10 +153,10 @@ function recordOf({ owner, locked, data }: Row): LockRecord {
   return { owner, locked, data: data! };
 }
 
-/** A system error, such as ECONNREFUSED, or pg's word for a connection that closed. */
+/** A system error such as ECONNREFUSED, a server that is starting or full, or pg's words for a dead connection. */
 function isConnectionFailure(error: unknown): boolean {
+  const code = String((error as { code?: unknown }).code);
   return (
-    /^E[A-Z_]+$/.test(String((error as { code?: unknown }).code)) ||
-    messageOf(error).startsWith('Connection terminated')
+    /^(E[A-Z_]+|08...|57P0.|53300)$/.test(code) || /^(Connection terminated|timeout exceeded)/.test(messageOf(error))
   );
 }

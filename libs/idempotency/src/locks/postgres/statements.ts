@@ -18,6 +18,7 @@ export type Statements = Record<
   | 'remove'
   | 'evict'
   | 'takeOver'
+  | 'owns'
   | 'enter'
   | 'leave'
   | 'sweep',
@@ -34,10 +35,10 @@ export function statementsFor(tableName: string): Statements {
   const isLive = `r.expires_at > ${NOW}`;
   const record = `r.key, r.owner, r.data, r.locked_until > ${NOW} as locked`;
   const relock = `locked_until = ${after('$3::float8')}, expires_at = ${after('$3::float8 + $4::float8')}`;
-  const extend = `
+  const extend = (condition: string): string => `
     with changed as (
       update ${table} r set ${relock}, data = case $5::text when '' then data else data || $5::text end
-      where key = $1 and owner = $2 and ${isLive} returning 1
+      where key = $1 and owner = $2 and ${isLive} and ${condition} returning 1
     )`;
 
   return {
@@ -75,7 +76,8 @@ export function statementsFor(tableName: string): Statements {
 
     read: `select ${record} from ${table} r where key = any($1::text[]) and ${isLive}`,
 
-    extend: `${extend} select 1 from changed`,
+    // Renewals may share one connection, so one that meets a locked row makes way for the others and is tried again.
+    extend: `${extend(`(select set_config('lock_timeout', '50', true)) is not null`)} select 1 from changed`,
 
     finish: `
       with changed as (
@@ -103,12 +105,14 @@ export function statementsFor(tableName: string): Statements {
       )
       select 1 from changed`,
 
+    owns: `select 1 from ${table} where key = $1 and owner = $2`,
+
     enter: `
       select pg_advisory_xact_lock_shared(${tag('owner')})::text from ${table}
       where key = $1 and owner = $2 and locked_until > ${NOW}`,
 
     // From here to the commit the record's row is locked, so the server gives up on a client that goes silent.
-    leave: `${extend} select set_config('idle_in_transaction_session_timeout', $6, true) from changed`,
+    leave: `${extend('true')} select set_config('idle_in_transaction_session_timeout', $6, true) from changed`,
 
     sweep: `
       with changed as (

@@ -22,7 +22,7 @@ export interface RedisConnection {
   readonly isCluster: boolean;
   readonly send: Send;
   /** A sender for each server that holds keys. */
-  primaries(): Promise<Send[]>;
+  readonly primaries: () => Promise<Send[]>;
 }
 
 export function connectionOf(client: RedisClient): RedisConnection {

@@ -13,7 +13,7 @@ const BATCH_SIZE = 16;
 
 /** Keeps records in Redis 6 or later, on a client that the app connects and closes. */
 export class RedisLockService extends LockService {
-  private readonly redis: RedisConnection;
+  protected redis: RedisConnection;
   private readonly batcher = new Batcher<Call, unknown>((calls) => this.evaluate(calls), BATCH_SIZE);
 
   constructor(client: RedisClient) {
@@ -89,7 +89,7 @@ export class RedisLockService extends LockService {
       return this.redis.send('eval', args.with(0, SCRIPT), args[2]);
     })) as Reply[];
     return calls.map(([, verb], index) =>
-      verb === 'claim' || verb === 'read' ? recordOf(replies[index]!) : replies[index] === 1,
+      verb === 'claim' || verb === 'read' ? recordOf(replies[index]!) : String(replies[index]) === '1',
     );
   }
 }
@@ -103,7 +103,7 @@ function lifetimeOf({ lease, ttl }: Lock): string {
 }
 
 function recordOf(reply: Reply): LockRecord | undefined {
-  if (reply === 0) return undefined;
+  if (reply === 0 || reply === '0') return undefined; // ioredis can be set to give numbers as strings.
   if (!Array.isArray(reply)) return { owner: '', locked: false, data: String(reply).slice(1) };
   const record = String(reply[0]);
   const [head = '', owner = '', ttl = Infinity] = /^([\w-]+):(\d+):/.exec(record) ?? [];

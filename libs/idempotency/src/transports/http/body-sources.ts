@@ -22,7 +22,8 @@ export class BodySources {
     this.streams.add(stream);
     const destroy = stream.destroy.bind(stream);
     stream.destroy = (error?: Error): Readable => {
-      if (error || stream.readableEnded || !this.isNeeded || !isGone(this.response)) return destroy(error);
+      const isOwnFault = error && (error as NodeJS.ErrnoException).code !== 'ERR_STREAM_PREMATURE_CLOSE';
+      if (isOwnFault || stream.readableEnded || !this.isNeeded || !isGone(this.response)) return destroy(error);
       this.postponed.push(() => destroy());
       return stream;
     };

@@ -59,9 +59,13 @@ export class FastifyOutlet implements Outlet {
   record(listener: ResponseListener): void {
     this.listener = listener;
     this.reply[OUTLET] = this;
-    if (this.route.traits.access === 'none') return;
+    if (this.route.traits.access !== 'none') this.recordRawWrites();
+  }
+
+  recordRawWrites(): void {
+    if (this.rawOutlet) return;
     this.rawOutlet = new NodeOutlet(this.raw, this.route);
-    this.rawOutlet.record(listener);
+    this.rawOutlet.record(this.listener!);
   }
 
   release(): void {
@@ -93,6 +97,7 @@ export class FastifyOutlet implements Outlet {
   }
 
   private replay(answer: Answer, done: Done): void {
+    this.reply.removeHeader('location'); // A `@Redirect()` route has set one by now.
     dress(this.reply, this.set, answer);
     this.reply.header('Idempotent-Replayed', 'true');
     this.letGo(done, null, answer.body);
@@ -114,6 +119,7 @@ export class FastifyOutlet implements Outlet {
       const { done: isWhole, value } = (await rest.next()) as IteratorResult<string, undefined>;
       if (isWhole) {
         const whole = Buffer.concat(chunks);
+        this.reply.removeHeader('transfer-encoding');
         return this.hold(head, whole, whole, done);
       }
       chunks.push(Buffer.from(value));

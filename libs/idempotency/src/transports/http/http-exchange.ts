@@ -1,5 +1,5 @@
 import type { ServerResponse } from 'node:http';
-import type { ExecutionContext } from '@nestjs/common';
+import { type ExecutionContext, StreamableFile } from '@nestjs/common';
 import type { Observer } from 'rxjs';
 import type { Answer } from '../../core/answer.js';
 import type { Coordinator } from '../../core/coordinator.js';
@@ -9,13 +9,15 @@ import type { CallerSource } from '../caller.js';
 import { Exchange, type RouteName } from '../exchange.js';
 import { toDictionaryMode } from './dictionary-mode.js';
 import { FastifyOutlet, type FastifyReply } from './fastify-outlet.js';
-import { type HttpRequest, rawRequestOf } from './http-request.js';
+import { type HttpRequest, isExpress, rawRequestOf } from './http-request.js';
 import type { HttpRoute } from './http-route.js';
 import { keyFromHeader } from './key-header.js';
 import { NodeOutlet } from './node-outlet.js';
 import { isGone, type Outlet } from './outlet.js';
 import { requestPayload } from './request-payload.js';
 import { ResponseRecording } from './response-recording.js';
+import { ResponseView } from './response-view.js';
+import { asStreamableFile } from './streamable.js';
 
 /** One request to an HTTP route, on Express or Fastify. */
 export class HttpExchange extends Exchange {
@@ -34,13 +36,14 @@ export class HttpExchange extends Exchange {
 
     this.request = context.getArgByIndex(0);
     this.response = context.getArgByIndex(1);
-    this.outlet =
-      'raw' in this.response ? new FastifyOutlet(this.response, httpRoute) : new NodeOutlet(this.response, httpRoute);
+    this.outlet = isExpress(this.request)
+      ? new NodeOutlet(this.response as ServerResponse, httpRoute)
+      : new FastifyOutlet(this.response as FastifyReply, httpRoute);
   }
 
   static open(context: ExecutionContext, coordinator: Coordinator, route: HttpRoute): HttpExchange {
     const [request, response] = context.getArgs<[object, object]>();
-    if (!('raw' in response)) [request, response].forEach(toDictionaryMode);
+    if (isExpress(request)) [request, response].forEach(toDictionaryMode);
     return new HttpExchange(context, coordinator, route);
   }
 
@@ -51,7 +54,11 @@ export class HttpExchange extends Exchange {
 
   persistTo(execution: Execution): Partial<Observer<unknown>> {
     this.execution = execution;
-    return (this.recording = new ResponseRecording(execution, this.outlet, this.httpRoute, this, this.response));
+    const view =
+      this.httpRoute.traits.access === 'none'
+        ? undefined
+        : new ResponseView(this.response, this.outlet.raw, this.context.getArgByIndex(2));
+    return (this.recording = new ResponseRecording(execution, this.outlet, this.httpRoute, this, view));
   }
 
   /** Outer interceptors run to their end as on any request. Then the stored bytes go out in place of their result. */
@@ -72,12 +79,24 @@ export class HttpExchange extends Exchange {
     this.subscriber.error(error);
   }
 
+  /** Every interceptor has finished with the result, and none has failed. */
+  onInterceptorsDone(): void {
+    this.recording?.acceptStatus();
+  }
+
   override hasLeft(): boolean {
     return super.hasLeft() || isGone(this.outlet.raw);
   }
 
   protected override isAnswered(): boolean {
     return super.isAnswered() || this.outlet.raw.headersSent;
+  }
+
+  protected override forward(value: unknown): void {
+    const { recording, outlet } = this;
+    const result = recording && isGone(outlet.raw) ? asStreamableFile(value, outlet) : value;
+    if (result instanceof StreamableFile) recording?.onSource(result.getStream());
+    super.forward(result);
   }
 
   protected override isExempt(): boolean {

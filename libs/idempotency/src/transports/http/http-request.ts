@@ -19,6 +19,15 @@ export interface HttpRequest extends CallerSource {
   raw?: IncomingMessage & { user?: unknown };
 }
 
+/** An Express request is Node's own, a stream. Fastify wraps it. */
+export function isExpress(request: object): boolean {
+  return 'pipe' in request;
+}
+
 export function rawRequestOf(request: HttpRequest): IncomingMessage {
-  return request.raw ?? (request as unknown as IncomingMessage);
+  return isExpress(request) ? (request as unknown as IncomingMessage) : request.raw!;
+}
+
+export function patternOf(request: HttpRequest): string {
+  return isExpress(request) ? request.route!.path : request.routeOptions!.url;
 }

@@ -2,7 +2,7 @@ import { type VersioningOptions, VersioningType } from '@nestjs/common';
 import type { ResponseAccess } from '../../nest/handler-metadata.js';
 import type { Settings } from '../../settings.js';
 import { type RouteName, routeName } from '../exchange.js';
-import type { HttpRequest } from './http-request.js';
+import { type HttpRequest, patternOf } from './http-request.js';
 
 const KEPT_HEADERS = [
   'content-disposition',
@@ -51,7 +51,7 @@ export class HttpRoute {
 
   nameFor(request: HttpRequest): RouteName {
     const { method } = request;
-    const pattern = request.raw ? request.routeOptions!.url : request.route!.path;
+    const pattern = patternOf(request);
     const version = this.versions.length > 0 ? this.versionAskedFor(request) : undefined;
     if (this.last?.method !== method || this.last.pattern !== pattern || this.last.version !== version) {
       const label = this.settings.name ?? `${method} ${pattern}${version === undefined ? '' : ` v${version}`}`;

@@ -47,6 +47,8 @@ export class NodeOutlet implements Outlet {
     this.raw.on('pipe', (source) => this.follow(source));
   }
 
+  recordRawWrites(): void {}
+
   release(): void {
     if (this.state !== 'recording') return;
     this.pass();

@@ -21,6 +21,8 @@ export interface Outlet {
   readonly raw: ServerResponse;
   setHeader(name: string, value: string): void;
   record(listener: ResponseListener): void;
+  /** Also records what is written to Node's own response, as an exception filter may do. */
+  recordRawWrites(): void;
   /** Stops recording, and lets go of what was held back. */
   release(): void;
   /** Sends the answer in place of whatever is sent next. */
@@ -52,6 +54,7 @@ export function answerOf(
 /** Gives a response the status and headers of an answer, and drops those that describe another body. */
 export function dress(response: Headed, set: SetHeader, { status, type, headers }: Answer): void {
   response.statusCode = status;
+  response.removeHeader('transfer-encoding');
   if (type === undefined) response.removeHeader('content-type');
   else set('content-type', type);
   for (const name in headers) set(name, headers[name]!);

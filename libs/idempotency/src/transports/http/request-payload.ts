@@ -4,7 +4,7 @@ import { createReadStream } from 'node:fs';
 import type { IncomingMessage } from 'node:http';
 import { canonical } from '../../core/canonical.js';
 import { PayloadUnreadableError } from '../../errors.js';
-import { type HttpRequest, rawRequestOf } from './http-request.js';
+import { type HttpRequest, patternOf, rawRequestOf } from './http-request.js';
 
 /** A file as multer and Nest's Fastify upload interceptors describe it. */
 interface Upload {
@@ -32,9 +32,7 @@ const STRUCTURED = /json|x-www-form-urlencoded|^multipart\//i;
 export function requestPayload(request: HttpRequest): string | Promise<string> {
   const { params, hosts, query, headers } = request;
   const path =
-    isEmpty(params) && isEmpty(hosts)
-      ? '[]'
-      : canonical([...Object.values(hosts ?? {}), ...Object.values(params ?? {})]);
+    isEmpty(params) && isEmpty(hosts) ? '[]' : canonical([...Object.values(hosts ?? {}), ...pathValuesOf(request)]);
   const url = `${path},${isEmpty(query) ? '{}' : canonical(query)}`;
 
   const uploads = uploadsOf(request);
@@ -43,6 +41,17 @@ export function requestPayload(request: HttpRequest): string | Promise<string> {
     return `${url},${canonical(headers['content-type']?.startsWith('multipart/') ? partsOf(request.body) : request.body)}`;
   if (request.rawBody !== undefined) return `${url},${canonical(request.rawBody)}`;
   return assertNoBody(rawRequestOf(request)).then(() => url);
+}
+
+/** An optional parameter that is absent keeps its place, or the next one would be taken for it. */
+function pathValuesOf(request: HttpRequest): unknown[] {
+  const params = (request.params ?? {}) as Record<string, unknown>;
+  const pattern = patternOf(request);
+  if (!/\{[^}]*[:*]/.test(pattern)) return Object.values(params);
+  return Array.from(
+    pattern.matchAll(/(?<!\\)[:*](?:"([^"]*)"|([\p{ID_Continue}$]+))/gu),
+    ([, quoted, name]) => params[quoted ?? name!],
+  );
 }
 
 /** True for nothing, and for an object with no fields and no other content, such as a `URLSearchParams` has. */

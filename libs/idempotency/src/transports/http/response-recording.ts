@@ -1,5 +1,5 @@
 import type { Readable } from 'node:stream';
-import { HttpException, StreamableFile } from '@nestjs/common';
+import { HttpException } from '@nestjs/common';
 import type { Observer } from 'rxjs';
 import { type Answer, jsonAnswer } from '../../core/answer.js';
 import type { Execution } from '../../core/execution.js';
@@ -9,7 +9,7 @@ import { logger } from '../../logger.js';
 import { BodySources } from './body-sources.js';
 import type { HttpRoute } from './http-route.js';
 import { isGone, type Outlet, type ResponseListener } from './outlet.js';
-import { ResponseView } from './response-view.js';
+import type { ResponseView } from './response-view.js';
 import { isFromHandler } from './watch-calls.js';
 
 const CUT_OFF = "the handler's response was not the one that was sent, or it broke off";
@@ -19,23 +19,22 @@ const CUT_OFF = "the handler's response was not the one that was sent, or it bro
  * response that leaves. Only a response that stems from the handler is stored, and only its own failure frees the key.
  */
 export class ResponseRecording implements ResponseListener, Partial<Observer<unknown>> {
-  /** `threw` is an error whose status a filter is yet to choose. */
+  /** `refused` is an error with a final status. `threw` is one whose status a filter is yet to choose. */
   private handler: 'running' | 'returned' | 'refused' | 'threw' = 'running';
   private handlerStatus = 0;
   /** `failure` is the handler's own, sent while it ran. `foreign` will never be the handler's. */
   private response: 'pending' | 'started' | 'failure' | 'foreign' = 'pending';
   private fate?: Promise<Answer | void>;
   private sources?: BodySources;
-  private readonly view: ResponseView | undefined;
+  private hasReturnedToClient = false;
 
   constructor(
     private readonly execution: Execution,
     private readonly outlet: Outlet,
     private readonly route: HttpRoute,
     private readonly exchange: { readonly isDropped: boolean; detach(): void },
-    response: object,
+    private readonly view: ResponseView | undefined,
   ) {
-    this.view = route.traits.access === 'none' ? undefined : new ResponseView(response, outlet.raw);
     execution.watcher = this;
     outlet.record(this);
   }
@@ -44,6 +43,7 @@ export class ResponseRecording implements ResponseListener, Partial<Observer<unk
   next(value: unknown): void {
     const { raw } = this.outlet;
     this.handler = 'returned';
+    this.hasReturnedToClient = this.view !== undefined && !isGone(raw);
     this.handlerStatus = value instanceof Response ? value.status : (this.view?.status ?? raw.statusCode);
     if (this.fate) return;
     if (this.response === 'failure') return this.free();
@@ -52,7 +52,6 @@ export class ResponseRecording implements ResponseListener, Partial<Observer<unk
     if (this.response === 'foreign' || isPreempted || hasBrokenOff) return this.interrupt(CUT_OFF);
     if (this.handlerStatus >= 400 && this.route.traits.access !== 'manual' && !this.isFinal(this.handlerStatus))
       return this.free();
-    if (value instanceof StreamableFile) this.onSource(value.getStream());
   }
 
   /** The handler, or a pipe in front of it, has thrown. */
@@ -63,11 +62,19 @@ export class ResponseRecording implements ResponseListener, Partial<Observer<unk
     if (isOutcomeUnknown(error)) return this.interrupt('the handler threw OutcomeUnknownError');
     if (this.response === 'started') return this.interrupt(CUT_OFF);
     if (this.response === 'failure' || isTryLater(error) || !isFromHandler(error)) return this.free();
-    if (isHttp && !this.isFinal(error.getStatus())) return this.free();
+    const { raw } = this.outlet;
+    const isPreempted = this.response === 'foreign' || this.exchange.isDropped || raw.headersSent;
     // A handler that finds its response gone or already sent often throws for that reason alone, after its effect.
-    const couldNotSend = !isHttp && this.route.traits.access === 'manual' && isGone(this.outlet.raw);
-    if (this.response === 'foreign' || this.exchange.isDropped || this.outlet.raw.headersSent || couldNotSend)
-      this.interrupt(CUT_OFF);
+    if (this.view?.isTouched && (isPreempted || (!isHttp && isGone(raw)))) return this.interrupt(CUT_OFF);
+    if (isHttp && !this.isFinal(error.getStatus())) return this.free();
+    if (isPreempted) return this.interrupt(CUT_OFF);
+    this.outlet.recordRawWrites();
+  }
+
+  /** A final status that an interceptor gave the result, without failing, is the answer's. */
+  acceptStatus(): void {
+    const status = this.outlet.raw.statusCode;
+    if (this.handler === 'returned' && this.response === 'pending' && this.isFinal(status)) this.handlerStatus = status;
   }
 
   onStart(status: number): void {
@@ -79,9 +86,9 @@ export class ResponseRecording implements ResponseListener, Partial<Observer<unk
   onEnd(status: number, answer: Answer | undefined): Promise<Answer | void> | undefined {
     if (this.fate || this.response === 'foreign' || this.response === 'failure') return this.fate;
     if (this.response === 'pending' && !this.isHandlers(status)) this.disown();
-    else if (this.isFinal(status)) this.decide(this.execution.complete(answer).then(refuseUnlessOwner));
+    else if (this.handler === 'refused' || this.isFinal(status))
+      this.decide(this.execution.complete(answer).then(refuseUnlessOwner));
     else if (this.handler === 'running') this.response = 'failure';
-    else if (this.handler === 'refused') this.disown();
     else this.free();
     return this.fate;
   }
@@ -95,7 +102,7 @@ export class ResponseRecording implements ResponseListener, Partial<Observer<unk
   /** An outer interceptor is running the handler again. */
   abandon(): void {
     if (this.fate) return;
-    if (this.handler === 'threw') this.free();
+    if (this.hasThrown) this.free();
     else this.disown();
   }
 
@@ -103,15 +110,21 @@ export class ResponseRecording implements ResponseListener, Partial<Observer<unk
   isStranded(): boolean {
     const { raw } = this.outlet;
     if (this.handler === 'running' || this.sources?.isBeingRead || !(isGone(raw) || raw.writableEnded)) return false;
+    // A handler that returned to a live client, with nothing sent, works on in a callback.
+    if (this.route.traits.access === 'manual' && this.hasReturnedToClient && this.response === 'pending') return false;
     this.sources?.letGo();
     return true;
   }
 
+  private get hasThrown(): boolean {
+    return this.handler === 'refused' || this.handler === 'threw';
+  }
+
   private isHandlers(status: number): boolean {
-    if (this.handler === 'refused' || this.handler === 'threw' || this.view?.vouchesFor(status)) return true;
-    // Below 400, an interceptor may change a result's status, and `sendFile` sets one after the handler's call.
-    if (this.handler === 'returned') return status < 400 || status === this.handlerStatus;
-    return status < 400 && this.route.traits.access === 'manual' && this.view!.isTouched && !this.exchange.isDropped;
+    if (this.hasThrown || this.view?.vouchesFor(status)) return true;
+    if (this.handler === 'running' || this.route.traits.access === 'manual') return false;
+    // Below 400, Nest itself may change the status, for a redirect.
+    return status < 400 || status === this.handlerStatus;
   }
 
   private isFinal(status: number): boolean {

@@ -1,8 +1,11 @@
-const views = new WeakMap<object, ResponseView>();
+const views = new WeakMap<object, unknown>();
+
+/** The methods that start a response, which may end after they have returned. */
+const SENDERS = /^(send|json|end|write|render|view|download|redirect|compress|callNotFound)/;
 
 /** What a handler gets in place of an argument: the view, if the argument is a response that has one. */
 export function viewFor(argument: unknown): unknown {
-  return views.get(argument as object)?.proxy ?? argument;
+  return views.get(argument as object) ?? argument;
 }
 
 /**
@@ -10,24 +13,31 @@ export function viewFor(argument: unknown): unknown {
  * Its own 503 frees the key. The 503 of a timeout middleware must not, since the handler is still at work.
  */
 export class ResponseView {
-  readonly proxy: object;
   /** The route's status, or the last that the handler set. */
   status: number;
   isTouched = false;
+  private isSending = false;
+  private hasDelegated = false;
   private depth = 0;
 
   constructor(
     response: object,
     private readonly raw: { statusCode: number },
+    next: unknown,
   ) {
     this.status = raw.statusCode;
-    this.proxy = this.wrap(response);
-    views.set(response, this);
+    views.set(response, this.wrap(response));
+    if (typeof next !== 'function') return;
+    views.set(next, (...args: unknown[]): unknown => {
+      this.hasDelegated = true;
+      return Reflect.apply(next, undefined, args);
+    });
   }
 
   /** Whether a response that is being sent with this status is the handler's. */
   vouchesFor(status: number): boolean {
-    return this.depth > 0 || (this.isTouched && status === this.status);
+    // `sendFile` may still come to a 206 or a 304.
+    return this.depth > 0 || this.hasDelegated || (this.isSending && (status === this.status || status < 400));
   }
 
   /** Methods run on the real response, so that Node and the platform never meet the proxy. */
@@ -38,6 +48,7 @@ export class ResponseView {
         if (value === this.raw) return this.wrap(this.raw);
         if (typeof value !== 'function' || !isMethod(name)) return value;
         return (...args: unknown[]): unknown => {
+          this.isSending ||= SENDERS.test(String(name));
           const result = this.asHandler((): unknown => Reflect.apply(value, target, args));
           return result === target ? proxy : result;
         };

@@ -1,11 +1,15 @@
-import type { Type } from '@nestjs/common';
-import { isObservable, lastValueFrom } from 'rxjs';
+import { isObservable, lastValueFrom, toArray } from 'rxjs';
 import { viewFor } from './response-view.js';
 
 type Method = (...args: unknown[]) => unknown;
 
-const watchedClasses = new WeakMap<Method, WeakSet<object>>();
+const watchedControllers = new WeakMap<Method, WeakSet<object>>();
 const thrownByHandlers = new WeakSet<object>();
+
+/** Everything that an Observable handler emitted. The interceptor passes the values on one by one. */
+export class Emissions {
+  constructor(readonly values: unknown[]) {}
+}
 
 /** Whether an error came from the handler itself, rather than from a pipe in front of it. */
 export function isFromHandler(error: unknown): boolean {
@@ -18,27 +22,31 @@ function blame(error: unknown): never {
 }
 
 /** Nest 12 drops an Observable's result when the client hangs up, but sends a promise's. */
-function toOneValue(result: unknown): unknown {
-  return isObservable(result) ? lastValueFrom(result, { defaultValue: undefined }).catch(blame) : result;
+function collect(result: unknown): unknown {
+  if (!isObservable(result)) return result;
+  return lastValueFrom(result.pipe(toArray())).then(
+    (values) => (values.length > 1 ? new Emissions(values) : values[0]),
+    blame,
+  );
+}
+
+/** Goes by `this`: where a decorator has wrapped the handler in a Proxy, the method behind it gets this `apply` too. */
+function apply(this: Method, controller: object, args: unknown[] = []): unknown {
+  if (!watchedControllers.get(this)?.has(controller)) return Reflect.apply(this, controller, args ?? []);
+  try {
+    const result: unknown = Reflect.apply(this, controller, Array.prototype.map.call(args, viewFor));
+    const isThenable = typeof (result as PromiseLike<unknown> | undefined)?.then === 'function';
+    return isThenable ? Promise.resolve(result).then(collect, blame) : collect(result);
+  } catch (error) {
+    return blame(error);
+  }
 }
 
 /**
  * Stands between Nest and an HTTP handler. Nest calls a handler through its `apply`, so replacing only that
  * leaves the method, its metadata and direct calls to it as they were.
  */
-export function watchCalls(type: Type, handler: Method): void {
-  const classes = watchedClasses.get(handler) ?? new WeakSet();
-  watchedClasses.set(handler, classes.add(type));
-
-  function apply(instance: object | undefined, args: unknown[] = []): unknown {
-    if (!instance || !classes.has(instance.constructor)) return Reflect.apply(handler, instance, args);
-    try {
-      const result: unknown = Reflect.apply(handler, instance, args.map(viewFor));
-      const isThenable = typeof (result as PromiseLike<unknown> | undefined)?.then === 'function';
-      return isThenable ? Promise.resolve(result).then(toOneValue, blame) : toOneValue(result);
-    } catch (error) {
-      return blame(error);
-    }
-  }
-  Object.defineProperty(handler, 'apply', { value: apply, configurable: true });
+export function watchCalls(controller: object, handler: Method): void {
+  watchedControllers.set(handler, (watchedControllers.get(handler) ?? new WeakSet()).add(controller));
+  if (handler.apply !== apply) Object.defineProperty(handler, 'apply', { value: apply, configurable: true });
 }

@@ -1,12 +1,15 @@
 import type { IncomingMessage } from 'node:http';
 import * as common from '@nestjs/common';
-import { canonical } from '../core/canonical.js';
-import type { IdempotencyError } from '../errors.js';
-import type { CallerSource } from './caller.js';
-import { type RouteName, routeName } from './exchange.js';
-import { keyFromHeader } from './http/key-header.js';
-import type { Shapes } from './snapshot.js';
-import { ValueExchange } from './value-exchange.js';
+import { canonical } from '../../core/canonical.js';
+import type { IdempotencyError } from '../../errors.js';
+import type { CallerSource } from '../caller.js';
+import { type RouteName, routeName } from '../exchange.js';
+import { type HttpRequest, rawRequestOf } from '../http/http-request.js';
+import { keyFromHeader } from '../http/key-header.js';
+import type { Lens } from '../snapshot.js';
+import { ValueExchange } from '../value-exchange.js';
+import { ResultShapes } from './result-shapes.js';
+import type { Info } from './schema.js';
 
 type Request = CallerSource & { raw?: IncomingMessage; socket?: { destroyed: boolean } };
 
@@ -16,30 +19,8 @@ interface Context {
   user?: unknown;
 }
 
-interface Schema {
-  getTypeMap(): Record<string, { getFields?(): object }>;
-}
-
-interface Info {
-  fieldName: string;
-  schema: Schema;
-}
-
 /** Nest 11 and later do not log an error of this class. Apollo's driver would overwrite an `HttpException`'s code. */
 const QuietError = (common as { IntrinsicException?: typeof common.IntrinsicException }).IntrinsicException ?? Error;
-
-const shapesBySchema = new WeakMap<Schema, Promise<Shapes>>();
-
-async function shapesOf(schema: Schema): Promise<Shapes> {
-  const { TypeMetadataStorage } = await import('@nestjs/graphql');
-  const types = Object.values(schema.getTypeMap());
-  return {
-    fieldNames: new Set(types.flatMap((type) => Object.keys(type.getFields?.() ?? {}))),
-    prototypes: new Map(
-      TypeMetadataStorage.getObjectTypesMetadata().map(({ name, target }) => [name, target.prototype as object]),
-    ),
-  };
-}
 
 /** One mutation field of a GraphQL request. */
 export class GraphqlExchange extends ValueExchange {
@@ -47,6 +28,8 @@ export class GraphqlExchange extends ValueExchange {
   private readonly shared = this.context.getArgByIndex<Context | undefined>(2);
   private readonly info = this.context.getArgByIndex<Info>(3);
   private readonly request = this.shared?.req ?? this.shared?.reply?.request;
+
+  private shapes!: ResultShapes;
 
   override hasLeft(): boolean {
     return super.hasLeft() || this.request?.socket?.destroyed === true;
@@ -60,8 +43,7 @@ export class GraphqlExchange extends ValueExchange {
     const { request } = this;
     return (
       this.args.idempotencyKey ??
-      (request?.headers &&
-        keyFromHeader(request.raw ?? (request as IncomingMessage), this.settings.header.toLowerCase()))
+      (request?.headers && keyFromHeader(rawRequestOf(request as HttpRequest), this.settings.header.toLowerCase()))
     );
   }
 
@@ -90,9 +72,19 @@ export class GraphqlExchange extends ValueExchange {
     });
   }
 
-  protected override shapes(): Promise<Shapes> {
-    const { schema } = this.info;
-    if (!shapesBySchema.has(schema)) shapesBySchema.set(schema, shapesOf(schema));
-    return shapesBySchema.get(schema)!;
+  protected override async prepare(): Promise<void> {
+    this.shapes = await ResultShapes.of(this.info.schema);
+  }
+
+  protected override lens(): Lens {
+    return this.shapes.lensFor(this.info.returnType, this.info.fieldNodes, this.shared, this.info);
+  }
+
+  protected override revive(object: Record<string, unknown>, tag: unknown): unknown {
+    return this.shapes.revive(object, tag);
+  }
+
+  protected override resolution(json: unknown): unknown {
+    return this.shapes.parse(json, this.info.returnType);
   }
 }
