@@ -8,6 +8,7 @@ import {
   answerOf,
   dress,
   type Headed,
+  isGone,
   type Outlet,
   type ResponseListener,
   restore,
@@ -87,6 +88,8 @@ export class FastifyOutlet implements Outlet {
     if (this.replayed) return this.replay(this.replayed, done);
     // Fastify sends again when a handler resolves before its reply is out, and so may a timeout or a filter.
     if (this.isHolding || this.rawOutlet?.isEngaged) return void (this.isDisturbed = true);
+    // Fastify 4 sends nothing in the handler's place when the client hangs up, which would shut the handler out.
+    if (payload === undefined && isGone(this.raw) && !this.listener!.isHandlers(this.raw.statusCode)) return;
     this.isHolding = true;
     this.rawOutlet?.release();
     const body = payload instanceof Response ? this.unwrap(payload) : payload;

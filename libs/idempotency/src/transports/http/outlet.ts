@@ -5,6 +5,8 @@ import type { HttpRoute } from './http-route.js';
 
 /** Who hears from an outlet while it records. */
 export interface ResponseListener {
+  /** Whether a response that is being sent with this status stems from the handler. */
+  isHandlers(status: number): boolean;
   /** The response has begun to be written. */
   onStart(status: number): void;
   /** A stream is the source of the body. */

@@ -116,15 +116,15 @@ export class ResponseRecording implements ResponseListener, Partial<Observer<unk
     return true;
   }
 
-  private get hasThrown(): boolean {
-    return this.handler === 'refused' || this.handler === 'threw';
-  }
-
-  private isHandlers(status: number): boolean {
+  isHandlers(status: number): boolean {
     if (this.hasThrown || this.view?.vouchesFor(status)) return true;
     if (this.handler === 'running' || this.route.traits.access === 'manual') return false;
     // Below 400, Nest itself may change the status, for a redirect.
     return status < 400 || status === this.handlerStatus;
+  }
+
+  private get hasThrown(): boolean {
+    return this.handler === 'refused' || this.handler === 'threw';
   }
 
   private isFinal(status: number): boolean {
