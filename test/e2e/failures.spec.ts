@@ -225,6 +225,17 @@ onPlatforms((platform) => {
     await expectUnknown(app);
   });
 
+  it('frees the key of a handler that set a header, lost its client and then failed', async () => {
+    const { pass, reached, open } = gate();
+    const app = await start(newCharge, { params: [Res({ passthrough: true })] });
+    app.handler.mockImplementationOnce(
+      (res) => (res.header('X-Own', '1'), pass().then(() => Promise.reject(new Error('down')))),
+    );
+    await hangUp(app, reached);
+    open();
+    expect((await app.post()).status).toBe(201);
+  });
+
   it('keeps the lease of an @Res() handler that works on in a callback after a hang-up', async () => {
     const { pass, reached, open } = gate();
     const options = { lease: 100, wait: 400, resumable: true };

@@ -11,7 +11,9 @@ import {
   Int,
   Mutation,
   ObjectType,
+  Parent,
   Query,
+  ResolveField,
   Resolver,
 } from '@nestjs/graphql';
 import { Exclude } from 'class-transformer';
@@ -80,9 +82,61 @@ const Outcome = createUnionType({
   resolveType: (value) => (value instanceof OrderEntity ? Order : Decline),
 });
 
+const Json = new GraphQLScalarType({ name: 'Json' });
+const Money = new GraphQLScalarType({ name: 'Money', serialize: ({ cents }: any) => `${cents / 100} usd` });
+
+class Party {
+  readonly #name = randomUUID();
+  id = 'party';
+  get name() {
+    return this.#name;
+  }
+}
+
+@ObjectType()
+class Account {
+  @Field(() => String) id!: string;
+  @Field(() => String) name!: string;
+}
+
+@ObjectType()
+class Transfer {
+  @Field(() => Json) metadata = { order: [7] };
+  @Field(() => Money) total = { cents: 4900 };
+  @Field(() => Account) from = new Party();
+  @Field(() => Account) to = this.from;
+  // oxlint-disable-next-line unicorn/no-thenable -- a query builder
+  @Field(() => Int) lazy = { then: (resolve) => resolve(effect('lazy') ?? effect.mock.calls.length) };
+  customer = { name: 'Ann' };
+  owner = { toJSON: () => 'acct_1', toString: () => 'acct_1' };
+}
+
+@Resolver(() => Transfer)
+class TransferFields {
+  @ResolveField(() => String) customer(@Parent() transfer) {
+    return transfer.customer.name;
+  }
+  @ResolveField(() => Account) owner(@Parent() transfer) {
+    return { id: String(transfer.owner) };
+  }
+}
+
+const Slow = createUnionType({
+  name: 'Slow',
+  types: () => [Account, Decline],
+  resolveType: async (value) => (value instanceof Party ? 'Account' : Promise.reject(new Error('lookup failed'))),
+});
+
 @Resolver()
 @Idempotent()
 class Payments {
+  @Mutation(() => Transfer) transfer() {
+    return new Transfer();
+  }
+  @Mutation(() => [Slow], { nullable: 'items' }) slow() {
+    return [Object.assign(new Party(), { toJSON: () => ({}) }), {}];
+  }
+
   @Mutation(() => Outcome) order() {
     return new OrderEntity();
   }
@@ -118,7 +172,7 @@ class Payments {
 onPlatforms((platform) => {
   async function start() {
     const imports = [GraphQLModule.forRoot({ driver: ApolloDriver, autoSchemaFile: true, playground: false })];
-    const app = await boot({ platform, imports, providers: [Payments] });
+    const app = await boot({ platform, imports, providers: [Payments, TransferFields] });
     return {
       ...app,
       ask: async (query, changes = {}) => (await app.post({ path: '/graphql', body: { query }, ...changes })).json,
@@ -157,6 +211,26 @@ onPlatforms((platform) => {
       opposite: { opposite: { note: expect.stringMatching(/^not not/) } },
     });
     expect(await ask(query)).toMatchObject({ data: first.data, errors: [{ message: 'no second line' }] });
+  });
+
+  it('replays custom scalars, data that field resolvers reshape, and an object that is met twice', async () => {
+    const { ask } = await start();
+    const query = 'mutation { transfer { metadata total from { id } to { name } lazy customer owner { id } } }';
+    const first = await ask(query);
+    const rest = { metadata: { order: [7] }, total: '49 usd', lazy: 1, customer: 'Ann', owner: { id: 'acct_1' } };
+    expect(first).toEqual({ data: { transfer: { ...rest, from: { id: 'party' }, to: { name: expect.any(String) } } } });
+    expect([await ask(query), effect.mock.calls.length]).toEqual([first, 1]);
+  });
+
+  it('replays a union whose resolveType is async', async () => {
+    const { ask } = await start();
+    const query = 'mutation { slow { ... on Account { name } } }';
+    const first = await ask(query);
+    expect(first).toMatchObject({
+      data: { slow: [{ name: expect.any(String) }, null] },
+      errors: [{ message: 'lookup failed' }],
+    });
+    expect((await ask(query)).data).toEqual(first.data);
   });
 
   it("replays an operator's resolution, with its date", async () => {

@@ -54,8 +54,8 @@ class Payments {
   @Post('both') @MessagePattern('both') @Idempotent({ fingerprint: () => 'same' }) both() {
     return newCharge();
   }
-  @MessagePattern('long') @Idempotent({ maxResponseBytes: 50 }) long() {
-    return concat(range(100), defer(effect).pipe(ignoreElements()));
+  @MessagePattern('long') @Idempotent({ maxResponseBytes: 50 }) long(@Payload() _data, @CurrentOperation() operation) {
+    return concat(range(100), defer(() => operation.step('last', effect)).pipe(ignoreElements()));
   }
   @MessagePattern('broken') broken() {
     return concat(
@@ -125,8 +125,11 @@ for (const [transport, serve] of [
 
     it('lets a stream flow that is too long to keep, and sends the values before an error', async () => {
       const { client, ask } = await start();
-      effect.mockImplementation(gate().pass);
+      const { pass, reached, open } = gate();
+      effect.mockImplementation(pass);
       expect(await firstValueFrom(client.send('long', { idempotencyKey: 'k' }))).toBe(0);
+      await reached;
+      open();
       expect((await ask('long', { idempotencyKey: 'k' })).code).toBe('idempotency_response_unavailable');
       const broken = client.send('broken', { idempotencyKey: 'k' }).pipe(
         catchError(() => of('error')),

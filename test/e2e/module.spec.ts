@@ -6,6 +6,7 @@ import {
   CurrentOperation,
   IdempotencyInterceptor,
   IdempotencyModule,
+  IdempotencyService,
   Idempotent,
   LocalLockService,
   LockService,
@@ -229,4 +230,14 @@ it('stops the boot where one name would pool different handlers', async () => {
   class Refunds extends Crud {}
   for (const controllers of [[Billing], [Charges, Refunds]])
     await expect(boot({ controllers })).rejects.toThrow('one "name"');
+});
+
+it("opens the store before a hook of the app's uses it", async () => {
+  const calls: string[] = [];
+  const lock = Object.assign(new LocalLockService(), { open: async () => void calls.push('open') });
+  const useFactory = (service) => ({
+    onModuleInit: () => service.run({ name: 'seed', key: 1 }, () => calls.push('run')),
+  });
+  await boot({ options: { lock }, providers: [{ provide: 'seed', inject: [IdempotencyService], useFactory }] });
+  expect(calls).toEqual(['open', 'run']);
 });

@@ -76,6 +76,14 @@ for (const [name, [url, createStore]] of Object.entries(CONNECTIONS)) {
       expect([await book(one), await hung, await rows()]).toEqual(['k', expect.any(InProgressError), 1]);
     });
 
+    it('rolls back a transaction that outlives maxRunTime, and does not call that a failure', async () => {
+      const { one, book, rows } = await start(2);
+      const options = { resumable: false, lease: 300, maxRunTime: 1 };
+      await expect(book(one, { ...options, inside: gate().pass })).rejects.toThrow(InProgressError);
+      await expect(book(one, options)).rejects.toMatchObject({ code: 'idempotency_outcome_unknown' });
+      expect([await book(one, { key: 'other' }), await rows()]).toEqual(['other', 1]);
+    });
+
     it('takes no write from work that runs on after its transaction has failed', async () => {
       const { one, book, rows } = await start();
       let escaped;

@@ -44,6 +44,7 @@ export class Coordinator {
     let racesLost = 0;
     this.admitting++;
     try {
+      if (!records.isOpen) await records.deadlines.watch(records.open());
       for (;;) {
         switch (verdictOn(record, attempt)) {
           case 'claim': {

@@ -93,6 +93,7 @@ export class Execution implements Beating {
     return this.afterSteps(() => {
       if (this.steps?.isInDoubt) return this.interrupt('a step threw OutcomeUnknownError');
       this.report();
+      if (this.journal?.isCutOff) return this.unlock('interrupted');
       return this.unlock(this.previous || this.journal?.hasEntries ? 'failed' : undefined);
     });
   }

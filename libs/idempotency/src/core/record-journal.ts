@@ -13,6 +13,8 @@ export function takenOver(): InProgressError {
 export class RecordJournal implements Journal {
   /** The record may hold a step, so it must not be deleted. */
   hasEntries = false;
+  /** A transaction was cut off because the lease was lost, which is no failure of the work's own. */
+  isCutOff = false;
   /** Steps that have finished, but whose entry the store has not confirmed. */
   readonly unsaved = new Set<string>();
 
@@ -59,6 +61,7 @@ export class RecordJournal implements Journal {
       // A successor ends the transaction of the owner that it replaces, which then sees only a lost connection.
       if (this.execution.hasEnded || (await this.append(''))) throw error;
     }
+    this.isCutOff = true;
     throw takenOver();
   }
 

@@ -18,6 +18,9 @@ export class Records {
   readonly heartbeat = new Heartbeat();
   /** Writes that have failed and are being retried. */
   backlog = 0;
+  /** Calls no longer wait for the store's `open()`. */
+  isOpen = false;
+  private opening?: Promise<void>;
   private isClosed = false;
 
   constructor(
@@ -26,6 +29,11 @@ export class Records {
   ) {
     this.codec = new RecordCodec(settings.encryption);
     this.deadlines = new Deadlines(settings.storeTimeout);
+  }
+
+  /** At boot, or earlier if one of the app's own hooks needs the store first. */
+  open(): Promise<void> {
+    return (this.opening ??= Promise.resolve(this.store.open?.()).then(() => void (this.isOpen = true)));
   }
 
   /** An owner in this very process is alive even if an outage or a blocked event loop has cost it its lease. */
@@ -38,6 +46,7 @@ export class Records {
   }
 
   async read(key: string): Promise<OperationRecord | undefined> {
+    if (!this.isOpen) await this.deadlines.watch(this.open());
     const stored = await this.deadlines.watch(this.store.read(key));
     return stored && this.decode(key, stored);
   }

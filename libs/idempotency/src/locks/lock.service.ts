@@ -41,7 +41,7 @@ export abstract class LockService {
 
   /**
    * Runs `work` in a database transaction, which also does what `extend` does with the entry that `work` returns.
-   * Rolls back and resolves to `false` if the record has another owner. With no `held`, it only runs `work`.
+   * Rolls back and resolves to `false` if the owner has lost its lease. With no `held`, it only runs `work`.
    */
   transaction?(work: (db: unknown) => Promise<string>, held?: { key: string; lock: Lock }): Promise<boolean>;
 

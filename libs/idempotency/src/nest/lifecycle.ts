@@ -30,11 +30,12 @@ export class Lifecycle implements OnApplicationBootstrap, OnModuleDestroy {
 
   async onApplicationBootstrap(): Promise<void> {
     logger.log(`Records are kept by ${this.store.constructor.name}.`);
-    const opening = Promise.resolve(this.store.open?.());
+    const opening = this.coordinator.records.open();
     const timer = new AbortController();
     const patience = sleep(Math.max(this.settings.storeTimeout, MIN_OPEN_TIME), 'late', timer);
     if ((await Promise.race([opening, patience]).finally(() => timer.abort())) !== 'late') return;
     logger.warn('The store has not answered yet. Protected requests get 503 until it does.');
+    this.coordinator.records.isOpen = true;
     opening.catch((error: unknown) => logger.error(messageOf(error)));
   }
 

@@ -9,6 +9,8 @@ export interface Lens {
 export interface View {
   /** Handed to `Revive`, to make the same kind of object again. */
   readonly tag: unknown;
+  /** Settles when the tag is final. */
+  readonly ready?: Promise<unknown>;
   readonly fields: Iterable<[name: string, value: unknown, lens: Lens]>;
 }
 
@@ -44,7 +46,7 @@ export const revivePlain: Revive = (object, tag) => (tag === 'json' ? object.val
  */
 export async function toSnapshot(root: unknown, rootLens: Lens): Promise<string> {
   const table: Node[] = [null];
-  const rows = new Map<object, number>();
+  const rowsByLens = new Map<Lens, Map<object, number>>();
   const promises: PromiseLike<unknown>[] = [];
 
   function encode(value: unknown, lens: Lens): Node {
@@ -54,6 +56,10 @@ export async function toSnapshot(root: unknown, rootLens: Lens): Promise<string>
     if (typeof value !== 'object') return ['undefined'];
     if (types.isDate(value)) return ['date', String(value.getTime())];
     if (Buffer.isBuffer(value)) return ['buffer', value.toString('base64')];
+    // Nothing would have started a lazy query that lies outside the schema.
+    if (lens === PLAIN && isThenable(value) && !types.isPromise(value)) return ['undefined'];
+    const rows = rowsByLens.get(lens) ?? new Map<object, number>();
+    rowsByLens.set(lens, rows);
     if (!rows.has(value)) {
       const row = table.push(null) - 1;
       rows.set(value, row);
@@ -67,12 +73,14 @@ export async function toSnapshot(root: unknown, rootLens: Lens): Promise<string>
     if (Array.isArray(value) || (lens !== PLAIN && types.isSet(value))) {
       return ['array', Array.from(value as Iterable<unknown>, (item) => encode(item, lens))];
     }
-    const { tag, fields } = lens.look(value);
+    const { tag, fields, ready } = lens.look(value);
+    if (ready) promises.push(ready);
     return ['object', tag, Array.from(fields, ([name, field, fieldLens]) => [name, encode(field, fieldLens)])];
   }
 
-  function follow(promise: PromiseLike<unknown>, row: number, lens: Lens): void {
-    const filled = Promise.resolve(promise).then(
+  function follow(thenable: PromiseLike<unknown>, row: number, lens: Lens): void {
+    const promise = types.isPromise(thenable) ? thenable : startOnce(thenable);
+    const filled = promise.then(
       (value) => (table[row] = ['resolved', encode(value, lens)]),
       (error: unknown) => (table[row] = ['rejected', messageOf(error)]),
     );
@@ -83,6 +91,13 @@ export async function toSnapshot(root: unknown, rootLens: Lens): Promise<string>
   table[0] = encode(root, rootLens);
   for (const promise of promises) await promise;
   return JSON.stringify(table);
+}
+
+/** A query builder runs each time that it is awaited, and GraphQL will await it too. */
+function startOnce(lazy: PromiseLike<unknown>): Promise<unknown> {
+  const promise = new Promise((resolve, reject) => void lazy.then(resolve, reject));
+  Reflect.set(lazy, 'then', promise.then.bind(promise));
+  return promise;
 }
 
 export function fromSnapshot(text: string, revive: Revive): unknown {

@@ -59,9 +59,7 @@ export abstract class ValueExchange extends Exchange {
   hold(caller: Subscriber<unknown>, value: unknown): void {
     if (this.replayed) return;
     if (this.held.push(value) > 1) this.heldCharacters += lengthOf(value);
-    if (this.heldCharacters <= this.settings.maxResponseBytes) return;
-    this.ending ??= this.execution!.complete(undefined);
-    for (const held of this.held.splice(0)) caller.next(held);
+    if (this.isOverflowing) for (const held of this.held.splice(0)) caller.next(held);
   }
 
   /** Sends the caller the stored values, or the held ones once they are stored. */
@@ -107,7 +105,12 @@ export abstract class ValueExchange extends Exchange {
     this.ending ??= this.execution?.interrupt('an interceptor answered in place of the handler');
   }
 
+  private get isOverflowing(): boolean {
+    return this.heldCharacters > this.settings.maxResponseBytes;
+  }
+
   private async store(): Promise<boolean> {
+    if (this.isOverflowing) return this.execution!.complete(undefined);
     const body = await toSnapshot(this.held, this.lens()).catch((error: unknown) =>
       logger.error(`The result of ${JSON.stringify(this.route().label)} cannot be stored: ${messageOf(error)}`),
     );

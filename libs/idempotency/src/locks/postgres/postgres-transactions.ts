@@ -47,7 +47,7 @@ export class PostgresTransactions {
       throw new NotTheOwner();
   }
 
-  /** Work that hangs would keep its slot and its connection for good, although it can no longer commit. */
+  /** Work that hangs past its lease would keep its slot and its connection for good. */
   private whileOwner(work: Promise<string>, held: Held): Promise<string> {
     return new Promise((resolve, reject) => {
       let timer: NodeJS.Timeout | undefined;

@@ -105,7 +105,7 @@ export function statementsFor(tableName: string): Statements {
       )
       select 1 from changed`,
 
-    owns: `select 1 from ${table} where key = $1 and owner = $2`,
+    owns: `select 1 from ${table} where key = $1 and owner = $2 and locked_until > ${NOW}`,
 
     enter: `
       select pg_advisory_xact_lock_shared(${tag('owner')})::text from ${table}

@@ -77,7 +77,7 @@ export class GraphqlExchange extends ValueExchange {
   }
 
   protected override lens(): Lens {
-    return this.shapes.lensFor(this.info.returnType, this.info.fieldNodes, this.shared, this.info);
+    return this.shapes.lensFor(this.shared, this.info);
   }
 
   protected override revive(object: Record<string, unknown>, tag: unknown): unknown {

@@ -64,8 +64,8 @@ export class ResponseRecording implements ResponseListener, Partial<Observer<unk
     if (this.response === 'failure' || isTryLater(error) || !isFromHandler(error)) return this.free();
     const { raw } = this.outlet;
     const isPreempted = this.response === 'foreign' || this.exchange.isDropped || raw.headersSent;
-    // A handler that finds its response gone or already sent often throws for that reason alone, after its effect.
-    if (this.view?.isTouched && (isPreempted || (!isHttp && isGone(raw)))) return this.interrupt(CUT_OFF);
+    const isCutOff = isPreempted || (!isHttp && this.route.traits.access === 'manual' && isGone(raw));
+    if (isCutOff && this.view?.mayHaveFailedToSend) return this.interrupt(CUT_OFF);
     if (isHttp && !this.isFinal(error.getStatus())) return this.free();
     if (isPreempted) return this.interrupt(CUT_OFF);
     this.outlet.recordRawWrites();

@@ -1,3 +1,6 @@
+import type { ServerResponse } from 'node:http';
+import { isGone } from './outlet.js';
+
 const views = new WeakMap<object, unknown>();
 
 /** The methods that start a response, which may end after they have returned. */
@@ -15,14 +18,15 @@ export function viewFor(argument: unknown): unknown {
 export class ResponseView {
   /** The route's status, or the last that the handler set. */
   status: number;
-  isTouched = false;
+  /** The handler used the response after it was sent or its client had gone. */
+  private isUsedLate = false;
   private isSending = false;
   private hasDelegated = false;
   private depth = 0;
 
   constructor(
     response: object,
-    private readonly raw: { statusCode: number },
+    private readonly raw: ServerResponse,
     next: unknown,
   ) {
     this.status = raw.statusCode;
@@ -32,6 +36,11 @@ export class ResponseView {
       this.hasDelegated = true;
       return Reflect.apply(next, undefined, args);
     });
+  }
+
+  /** An error of the handler may come from the response alone, after the handler has had its effect. */
+  get mayHaveFailedToSend(): boolean {
+    return this.isSending || this.isUsedLate;
   }
 
   /** Whether a response that is being sent with this status is the handler's. */
@@ -60,7 +69,7 @@ export class ResponseView {
 
   private asHandler<Result>(action: () => Result): Result {
     const before = this.raw.statusCode;
-    this.isTouched = true;
+    this.isUsedLate ||= this.raw.headersSent || isGone(this.raw);
     this.depth++;
     try {
       return action();
