@@ -137,14 +137,14 @@ export abstract class Exchange implements Caller {
   /** Where a client puts its key, for the error message. */
   protected abstract keyPlace(): string;
   protected abstract callerSource(): CallerSource | undefined;
-  /** Whatever the transport has to load before a handler may run. */
-  protected prepare?(): Promise<void>;
+  /** Whatever the transport waits for before a call is identified. */
+  protected abstract prepare(): Promise<void> | void;
   /** The default fingerprint's data, as canonical text. */
   protected abstract payload(): string | Promise<string>;
 
-  /** Awaits only what an option or an upload makes asynchronous. */
   private async claim(): Promise<Admission> {
     if (this.isExempt()) return undefined;
+    await this.prepare();
     const { context, settings } = this;
     const supplied = settings.key ? await settings.key(context) : this.suppliedKey();
     if (supplied === undefined || supplied === null) {
@@ -154,7 +154,6 @@ export abstract class Exchange implements Caller {
     }
     const key = parseKey(supplied);
     const route = this.route();
-    if (this.prepare) await this.prepare();
 
     const source = settings.scope ? undefined : this.callerSource();
     const scope = settings.scope ? scopeText(await settings.scope(context)) : source && defaultScope(source);

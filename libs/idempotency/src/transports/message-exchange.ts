@@ -26,6 +26,8 @@ export class MessageExchange extends ValueExchange {
     return routeName(this.settings.name ?? `Message.${typeof pattern === 'string' ? pattern : canonical(pattern)}`);
   }
 
+  protected prepare(): void {}
+
   protected suppliedKey(): unknown {
     return this.data?.idempotencyKey;
   }

@@ -8,6 +8,7 @@ import { isTryLater } from '../../errors.js';
 import type { CallerSource } from '../caller.js';
 import { Exchange, type RouteName } from '../exchange.js';
 import { toDictionaryMode } from './dictionary-mode.js';
+import { endOfTurn } from './end-of-turn.js';
 import { FastifyOutlet, type FastifyReply } from './fastify-outlet.js';
 import { type HttpRequest, isExpress, rawRequestOf } from './http-request.js';
 import type { HttpRoute } from './http-route.js';
@@ -102,6 +103,10 @@ export class HttpExchange extends Exchange {
   protected override isExempt(): boolean {
     const { method } = this.request;
     return (method === 'GET' || method === 'HEAD' || method === 'OPTIONS') && !this.httpRoute.traits.coversReads;
+  }
+
+  protected prepare(): Promise<void> {
+    return endOfTurn();
   }
 
   protected abandon(): void {
