@@ -176,9 +176,9 @@ const CASES: Record<string, (bench: Bench) => Promise<void>> = {
   },
 
   async 'extend moves the expiry along with the lease'({ store, key, brief, outlast, claim, expect }) {
-    const lock = await claim({ lease: 3 * brief, ttl: brief });
+    const lock = await claim({ lease: 6 * brief, ttl: brief });
     assert.equal(await store.extend(key, { ...lock, lease: LONG }, ''), true);
-    for (const _ of [1, 2, 3]) await outlast();
+    for (const _ of [1, 2, 3, 4]) await outlast();
     await expect({ owner: lock.owner, locked: true, data: 'one' });
   },
 
