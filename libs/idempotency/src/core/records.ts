@@ -51,15 +51,15 @@ export class Records {
     return stored && this.decode(key, stored);
   }
 
-  /** Repeats a write until the store takes it, for an hour or until the app has closed. Resolves to whether it did. */
-  async retry(write: () => Promise<unknown>): Promise<boolean> {
+  /** Repeats a write until the store takes it, for an hour or until the app has closed.  */
+  async retry(write: () => Promise<unknown>): Promise<void> {
     this.backlog++;
     const giveUpAt = performance.now() + MAX_RETRY_TIME;
     try {
       for (let tries = 0; !this.isClosed && performance.now() < giveUpAt; tries++) {
         try {
           await write();
-          return true;
+          return;
         } catch (error) {
           // A call that is only late is still queued, and sending more would pile them up. But it may never settle.
           const patience = sleep(Math.min(MAX_RETRY_DELAY * 2 ** tries, MAX_PATIENCE), undefined, { ref: false });
@@ -69,7 +69,6 @@ export class Records {
           ]);
         }
       }
-      return false;
     } finally {
       this.backlog--;
     }

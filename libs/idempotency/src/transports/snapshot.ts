@@ -1,5 +1,6 @@
 import { types } from 'node:util';
 import { messageOf } from '../errors.js';
+import { isThenable } from './is-thenable.js';
 
 /** How one place in a result is seen by whatever reads it next. */
 export interface Lens {
@@ -19,10 +20,6 @@ export type Revive = (object: Record<string, unknown>, tag: unknown) => unknown;
 
 /** A JSON primitive stands for itself. Anything else is an array that starts with its kind. */
 type Node = string | number | boolean | null | [kind: string, ...content: unknown[]];
-
-export function isThenable(value: unknown): value is PromiseLike<unknown> {
-  return typeof (value as PromiseLike<unknown> | undefined)?.then === 'function';
-}
 
 export function jsonOf(value: object): unknown {
   return 'toJSON' in value && typeof value.toJSON === 'function' ? value.toJSON() : value;

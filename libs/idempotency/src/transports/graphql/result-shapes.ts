@@ -1,4 +1,5 @@
-import { isThenable, jsonOf, type Lens, PLAIN, revivePlain, type View } from '../snapshot.js';
+import { isThenable } from '../is-thenable.js';
+import { jsonOf, type Lens, PLAIN, revivePlain, type View } from '../snapshot.js';
 import { type GraphqlType, type Info, namedType, type Schema, selectedBelow, type Selection } from './schema.js';
 
 /**

@@ -26,7 +26,8 @@ export class ResponseRecording implements ResponseListener, Partial<Observer<unk
   private response: 'pending' | 'started' | 'failure' | 'foreign' = 'pending';
   private fate?: Promise<Answer | void>;
   private sources?: BodySources;
-  private hasReturnedToClient = false;
+  /** A handler that sends by itself and returned to a live client may work on in a callback. */
+  private maySendLater = false;
 
   constructor(
     private readonly execution: Execution,
@@ -43,7 +44,7 @@ export class ResponseRecording implements ResponseListener, Partial<Observer<unk
   next(value: unknown): void {
     const { raw } = this.outlet;
     this.handler = 'returned';
-    this.hasReturnedToClient = this.view !== undefined && !isGone(raw);
+    this.maySendLater = this.route.traits.access === 'manual' && !isGone(raw);
     this.handlerStatus = value instanceof Response ? value.status : (this.view?.status ?? raw.statusCode);
     if (this.fate) return;
     if (this.response === 'failure') return this.free();
@@ -110,8 +111,7 @@ export class ResponseRecording implements ResponseListener, Partial<Observer<unk
   isStranded(): boolean {
     const { raw } = this.outlet;
     if (this.handler === 'running' || this.sources?.isBeingRead || !(isGone(raw) || raw.writableEnded)) return false;
-    // A handler that returned to a live client, with nothing sent, works on in a callback.
-    if (this.route.traits.access === 'manual' && this.hasReturnedToClient && this.response === 'pending') return false;
+    if (this.maySendLater && this.response === 'pending') return false;
     this.sources?.letGo();
     return true;
   }

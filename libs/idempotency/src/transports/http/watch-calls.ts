@@ -1,4 +1,5 @@
 import { isObservable, lastValueFrom, toArray } from 'rxjs';
+import { isThenable } from '../is-thenable.js';
 import { viewFor } from './response-view.js';
 
 type Method = (...args: unknown[]) => unknown;
@@ -35,8 +36,7 @@ function apply(this: Method, controller: object, args: unknown[] = []): unknown 
   if (!watchedControllers.get(this)?.has(controller)) return Reflect.apply(this, controller, args ?? []);
   try {
     const result: unknown = Reflect.apply(this, controller, Array.prototype.map.call(args, viewFor));
-    const isThenable = typeof (result as PromiseLike<unknown> | undefined)?.then === 'function';
-    return isThenable ? Promise.resolve(result).then(collect, blame) : collect(result);
+    return isThenable(result) ? Promise.resolve(result).then(collect, blame) : collect(result);
   } catch (error) {
     return blame(error);
   }
