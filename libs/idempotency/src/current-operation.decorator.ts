@@ -1,5 +1,5 @@
 import { createParamDecorator, type ExecutionContext } from '@nestjs/common';
-import type { Operation } from './core/operation.js';
+import type { Operation } from './operations/operation.js';
 import { Exchange } from './transports/exchange.js';
 
 /** Gives a protected handler its `Operation`. */

@@ -7,9 +7,9 @@ import {
   SetMetadata,
 } from '@nestjs/common';
 import { Observable, tap } from 'rxjs';
-import { Execution } from './core/execution.js';
+import { Execution } from './operations/execution.js';
 import { INTERCEPTOR_METADATA } from './nest/handler-metadata.js';
-import { arrangeInterceptorChains } from './nest/interceptor-chain.js';
+import { arrangeInterceptorChains } from './patches/interceptor-chain.js';
 import { Routes } from './nest/routes.js';
 
 /** Runs a handler once for each key. `@Idempotent()` applies it; applied by hand, it uses the module's options. */

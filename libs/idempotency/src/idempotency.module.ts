@@ -6,8 +6,8 @@ import {
   Module,
 } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
-import { Coordinator } from './core/coordinator.js';
-import { Records } from './core/records.js';
+import { Coordinator } from './operations/coordinator.js';
+import { Records } from './operations/records.js';
 import { IdempotencyInterceptor } from './idempotency.interceptor.js';
 import type { IdempotencyModuleOptions } from './idempotency.options.js';
 import { IdempotencyService } from './idempotency.service.js';

@@ -1,6 +1,16 @@
 import type { ExecutionContext } from '@nestjs/common';
 import type { LockService } from './locks/lock.service.js';
 
+/** An outgoing HTTP call, as `isEffect` sees it. */
+export interface OutgoingCall {
+  /** In upper case. */
+  readonly method: string;
+  /** Such as `https://api.stripe.com`. */
+  readonly origin: string;
+  /** Without the query. */
+  readonly path: string;
+}
+
 /** Options for any protected work. Times are milliseconds. */
 export interface OperationOptions {
   /** How long a response is kept, from when it is stored. Default: 24 hours. */
@@ -15,6 +25,12 @@ export interface OperationOptions {
   maxResponseBytes?: number;
   /** Lets a retry take over after a crash. Every effect must then be in a step. Default: `false`. */
   resumable?: boolean;
+  /** How long after it first began a step in doubt may run again. Default: 23 hours. */
+  resumeWithin?: number;
+  /** Runs the whole work in one database transaction. Needs `PostgresLockService`. Default: `false`. */
+  atomic?: boolean;
+  /** Which outgoing calls hold the key after a failure, or `false` for none. Default: POST and PATCH. */
+  isEffect?: ((call: OutgoingCall) => boolean) | false;
 }
 
 /** Options that the module sets for all handlers, and that `@Idempotent()` overrides. */
@@ -23,6 +39,8 @@ export interface HandlerOptions extends OperationOptions {
   required?: boolean;
   /** Whose key it is: a string or an id, or a promise of one. Default: the user. */
   scope?: (context: ExecutionContext) => unknown;
+  /** Serves callers with no user as guests, though the route has a guard. Default: `false`. */
+  allowGuests?: boolean;
   /** The key: a string or an integer, or a promise of one. Default: the header. */
   key?: (context: ExecutionContext) => unknown;
   /** The data that must match on a retry, or a promise of it. Default: params, query, body and uploads. */
@@ -31,6 +49,10 @@ export interface HandlerOptions extends OperationOptions {
   storeIf?: (status: number) => boolean;
   /** More response headers to keep. `Set-Cookie` never is. */
   replayHeaders?: readonly string[];
+  /** What an operator sees of an unfinished operation: up to 1 kB of JSON, or a promise of it. */
+  describe?: (context: ExecutionContext) => unknown;
+  /** Called for an event that is refused for good or given up, such as to park it. */
+  onRefused?: (context: ExecutionContext, error: Error) => unknown;
 }
 
 export interface IdempotentOptions extends HandlerOptions {
@@ -45,6 +67,13 @@ export interface EncryptionOptions {
   decryptOnly?: boolean;
 }
 
+export interface RecoveryOptions {
+  /** How long an operation is left to its client. It doubles after each attempt. Default: 1 minute. */
+  after?: number;
+  /** How often a durable method is called again before it is given up. Default: 10. */
+  attempts?: number;
+}
+
 export interface IdempotencyModuleOptions extends HandlerOptions {
   /** The store. Default: the Redis behind the app's `CacheModule`, or else this process's memory. */
   lock?: LockService;
@@ -56,6 +85,10 @@ export interface IdempotencyModuleOptions extends HandlerOptions {
   storeTimeout?: number;
   /** Encrypts responses and step results. Default: off. */
   encryption?: EncryptionOptions;
+  /** When durable methods are finished in the background, or `false` for never. */
+  recovery?: RecoveryOptions | false;
+  /** Accepts, in production, a Redis that can evict or forget records. Default: `false`. */
+  allowVolatileStore?: boolean;
 }
 
 export interface RunOptions extends OperationOptions {
@@ -66,4 +99,6 @@ export interface RunOptions extends OperationOptions {
   scope?: string | number;
   /** The data that must match when the key comes again. */
   payload?: unknown;
+  /** What an operator sees while it is unfinished: up to 1 kB of JSON. */
+  description?: unknown;
 }

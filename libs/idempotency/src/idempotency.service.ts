@@ -1,9 +1,9 @@
 import { Inject, Injectable } from '@nestjs/common';
-import { Coordinator } from './core/coordinator.js';
-import type { Jsonified } from './core/json.js';
-import type { Operation } from './core/operation.js';
-import { Operator, type RecordLocator, type RecordReport, type Resolution } from './core/operator.js';
-import { run } from './core/run.js';
+import { Coordinator } from './operations/coordinator.js';
+import type { Jsonified } from './records/json.js';
+import type { Operation } from './operations/operation.js';
+import { Operator, type RecordLocator, type RecordReport, type Resolution } from './operations/operator.js';
+import { run } from './operations/run.js';
 import type { RunOptions } from './idempotency.options.js';
 import { SETTINGS, type Settings } from './settings.js';
 

@@ -1,8 +1,8 @@
-export type { Jsonified } from './core/json.js';
-export { Operation } from './core/operation.js';
-export type { RecordLocator, RecordReport, Resolution } from './core/operator.js';
-export type { RecordState } from './core/record-codec.js';
-export { IDEMPOTENCY_CHANNEL, type IdempotencyEvent, type IdempotencyOutcome } from './core/telemetry.js';
+export type { Jsonified } from './records/json.js';
+export { Operation } from './operations/operation.js';
+export type { RecordLocator, RecordReport, Resolution } from './operations/operator.js';
+export type { RecordState } from './records/record-codec.js';
+export { IDEMPOTENCY_CHANNEL, type IdempotencyEvent, type IdempotencyOutcome } from './operations/telemetry.js';
 export { CurrentOperation } from './current-operation.decorator.js';
 export {
   IdempotencyError,
@@ -25,7 +25,17 @@ export type * from './idempotency.options.js';
 export { IdempotencyService } from './idempotency.service.js';
 export { Idempotent } from './idempotent.decorator.js';
 export { type LocalLockOptions, LocalLockService } from './locks/local/local-lock.service.js';
-export { type Lock, type LockRecord, LockService } from './locks/lock.service.js';
+export {
+  HEAD_LENGTH,
+  type HeldRecord,
+  type IsolationLevel,
+  type Lock,
+  type LockRecord,
+  LockService,
+  type OpenOptions,
+  type UnfinishedQuery,
+  type UnfinishedRecord,
+} from './locks/lock.service.js';
 export {
   poolAdapter,
   type PostgresAdapter,

@@ -1,4 +1,9 @@
-import type { IdempotencyModuleOptions, IdempotentOptions, OperationOptions } from './idempotency.options.js';
+import type {
+  IdempotencyModuleOptions,
+  IdempotentOptions,
+  OperationOptions,
+  RecoveryOptions,
+} from './idempotency.options.js';
 
 const HOUR = 3_600_000;
 
@@ -15,6 +20,10 @@ const DEFAULTS = {
   replayHeaders: [] as readonly string[],
   maxResponseBytes: 2 ** 20,
   resumable: false,
+  resumeWithin: 23 * HOUR,
+  atomic: false,
+  allowGuests: false,
+  allowVolatileStore: false,
 };
 
 /** Options that have been checked and given their defaults. */
@@ -45,13 +54,19 @@ const OPERATION_RULES = {
   wait: duration(0),
   maxResponseBytes: whole('bytes', 0, 2 ** 27),
   resumable: flag,
+  resumeWithin: duration(0),
+  atomic: flag,
+  isEffect: ['a function, or false', (value) => value === false || typeof value === 'function'] as Rule,
 } satisfies Record<keyof OperationOptions, Rule>;
 
 const HANDLER_RULES = {
   ...OPERATION_RULES,
   required: flag,
   scope: callback,
+  allowGuests: flag,
   key: callback,
+  describe: callback,
+  onRefused: callback,
   fingerprint: callback,
   storeIf: callback,
   replayHeaders: ['an array of header names', (value) => Array.isArray(value) && value.every(isHeaderName)] as Rule,
@@ -65,6 +80,8 @@ const MODULE_RULES = {
   header: ['a header name', isHeaderName],
   prefix: label,
   storeTimeout: whole('milliseconds', 1, HOUR),
+  allowVolatileStore: flag,
+  recovery: ['{ after, attempts }, or false', (value) => value === false || (typeof value === 'object' && !!value)],
   encryption: [
     '{ keys }, with one or more Buffers of 32 bytes',
     (value) => {
@@ -74,7 +91,12 @@ const MODULE_RULES = {
   ],
 } satisfies Record<keyof IdempotencyModuleOptions, Rule>;
 
-function override(base: Settings, options: object, rules: Record<string, Rule>, place: string): Settings {
+const RECOVERY_RULES = {
+  after: duration(1),
+  attempts: whole('attempts', 1, 1000),
+} satisfies Record<keyof RecoveryOptions, Rule>;
+
+function override<Base>(base: Base, options: object, rules: Record<string, Rule>, place: string): Base {
   const given = Object.entries(options).filter(([, value]) => value !== undefined);
   for (const [name, value] of given) {
     const rule = Object.hasOwn(rules, name) ? rules[name] : undefined;
@@ -86,6 +108,12 @@ function override(base: Settings, options: object, rules: Record<string, Rule>, 
 
 export function moduleSettings(options: IdempotencyModuleOptions = {}): Settings {
   return override(DEFAULTS, options, MODULE_RULES, 'IdempotencyModule');
+}
+
+/** With recovery off, no attempt is made, and `after` still says when an operation counts as abandoned. */
+export function recoverySettings({ recovery = {} }: Settings): Required<RecoveryOptions> {
+  const defaults = { after: 60_000, attempts: recovery ? 10 : 0 };
+  return override(defaults, recovery || {}, RECOVERY_RULES, 'IdempotencyModule, in "recovery",');
 }
 
 export function routeSettings(base: Settings, options: IdempotentOptions, place: string): Settings {

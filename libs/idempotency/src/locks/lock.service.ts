@@ -17,12 +17,53 @@ export interface LockRecord {
   readonly data: string;
 }
 
+/** How many characters of a locked record's data a duplicate needs. The rest are steps, which it only waits for. */
+export const HEAD_LENGTH = 64;
+
+export interface UnfinishedQuery {
+  /** Selects the keys that read `<prefix>::<id>`, where the id has no colon. */
+  readonly prefix: string;
+  /** The `position` of the last record of the page before. */
+  readonly after?: string;
+  /** A page with fewer records than this is the last one. */
+  readonly limit: number;
+}
+
+/** A record that has an owner. Times are milliseconds on the store's clock. */
+export interface UnfinishedRecord {
+  readonly key: string;
+  readonly owner: string;
+  /** The `ttl` of the owner's lock. */
+  readonly ttl: number;
+  /** How long ago the owner's lease ended, or 0 while it runs. */
+  readonly idleFor: number;
+  /** Its place in the list. It stays valid after the record is gone. */
+  readonly position: string;
+}
+
+export type IsolationLevel = 'read committed' | 'repeatable read' | 'serializable';
+
+/** The record that a transaction commits together with. */
+export interface HeldRecord {
+  readonly key: string;
+  readonly lock: Lock;
+}
+
+/** What the module tells a store when it opens it. */
+export interface OpenOptions {
+  /** The app accepts a store that can forget records. */
+  readonly allowVolatileStore?: boolean;
+}
+
 /**
  * The store, and the DI token for the one in use. Each method is atomic. An expired record counts as absent.
  * A store that cannot answer rejects. `nestjs-idempotent/testing` checks an implementation.
  */
 export abstract class LockService {
-  /** Creates a locked record and resolves to `undefined`. If the key has a record, changes nothing and returns it. */
+  /**
+   * Creates a locked record and resolves to `undefined`. If the key has a record, changes nothing and returns it.
+   * The data of a locked record may be cut to `HEAD_LENGTH`.
+   */
   abstract claim(key: string, lock: Lock, data: string): Promise<LockRecord | undefined>;
 
   abstract read(key: string): Promise<LockRecord | undefined>;
@@ -39,14 +80,23 @@ export abstract class LockService {
   /** If the record is not locked and its data is still `seen`: gives it to `lock.owner`, with `data`. */
   abstract takeOver(key: string, seen: string, lock: Lock, data: string): Promise<boolean>;
 
+  /** Does what `read` does, but may cut the data of a locked record to `HEAD_LENGTH`. */
+  peek?(key: string): Promise<LockRecord | undefined>;
+
+  /** Lists the records that have an owner, in the order of their claims. Listing and recovery need it. */
+  listUnfinished?(query: UnfinishedQuery): Promise<UnfinishedRecord[]>;
+
   /**
    * Runs `work` in a database transaction, which also does what `extend` does with the entry that `work` returns.
    * Rolls back and resolves to `false` if the owner has lost its lease. With no `held`, it only runs `work`.
    */
-  transaction?(work: (db: unknown) => Promise<string>, held?: { key: string; lock: Lock }): Promise<boolean>;
+  transaction?(work: (db: unknown) => Promise<string>, held?: HeldRecord, isolation?: IsolationLevel): Promise<boolean>;
+
+  /** Whether the calling code runs inside a transaction that the app has opened by itself. */
+  isInTransaction?(): boolean;
 
   /** Called at boot. A rejection stops the boot. */
-  open?(): Promise<void>;
+  open?(options?: OpenOptions): Promise<void>;
 
   /** Called when the app closes, after the last record is stored. */
   close?(): Promise<void>;

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Inject, Injectable, Module, type OnModuleDestroy, type OnApplicationBootstrap } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
-import { Coordinator } from '../core/coordinator.js';
+import { Coordinator } from '../operations/coordinator.js';
 import { messageOf } from '../errors.js';
 import { LockService } from '../locks/lock.service.js';
 import { logger } from '../logger.js';

@@ -1,6 +1,6 @@
 import type { ModulesContainer } from '@nestjs/core';
 import { Injector } from '@nestjs/core/injector/injector.js';
-import { isStoreKey, storeKey } from '../core/identity.js';
+import { isStoreKey, storeKey } from '../records/identity.js';
 import { connectionOf, type RedisClient } from '../locks/redis/redis-connection.js';
 
 /** A store of the app's cache that is on Redis. Only its connection is used: the cache's API has no atomic write. */

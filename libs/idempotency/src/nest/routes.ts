@@ -1,13 +1,13 @@
 import { type ExecutionContext, Inject, Injectable, type Type } from '@nestjs/common';
 import { ApplicationConfig } from '@nestjs/core';
-import { Coordinator } from '../core/coordinator.js';
+import { Coordinator } from '../operations/coordinator.js';
 import { routeSettings, SETTINGS, type Settings } from '../settings.js';
 import type { Exchange } from '../transports/exchange.js';
 import { GraphqlExchange } from '../transports/graphql/graphql-exchange.js';
 import { HttpExchange } from '../transports/http/http-exchange.js';
 import { HttpRoute } from '../transports/http/http-route.js';
-import { watchCalls } from '../transports/http/watch-calls.js';
-import { MessageExchange } from '../transports/message-exchange.js';
+import { watchCalls } from '../patches/handler-apply.js';
+import { MessageExchange } from '../transports/messages/message-exchange.js';
 import {
   type Handler,
   isProtected,

@@ -1,7 +1,7 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import { isIP } from 'node:net';
-import { canonical, quote } from '../core/canonical.js';
-import { GUEST, scopeText } from '../core/identity.js';
+import { canonical, quote } from '../records/canonical.js';
+import { GUEST, scopeText } from '../records/identity.js';
 
 /** What a transport knows about who is calling. */
 export interface CallerSource {

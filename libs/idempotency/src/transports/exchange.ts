@@ -1,18 +1,18 @@
 import type { ExecutionContext } from '@nestjs/common';
 import type { Observer, Subscriber } from 'rxjs';
-import type { Answer } from '../core/answer.js';
-import { Attempt, type Caller } from '../core/attempt.js';
-import { canonical } from '../core/canonical.js';
-import type { Coordinator } from '../core/coordinator.js';
-import { Execution } from '../core/execution.js';
-import { fingerprintOf, parseKey, recordId, routeIdentity, scopeText } from '../core/identity.js';
-import type { Operation } from '../core/operation.js';
-import { unprotectedSteps } from '../core/steps.js';
+import type { Answer } from '../records/answer.js';
+import { Attempt, type Caller } from '../operations/attempt.js';
+import { canonical } from '../records/canonical.js';
+import type { Coordinator } from '../operations/coordinator.js';
+import { Execution } from '../operations/execution.js';
+import { fingerprintOf, parseKey, recordId, routeIdentity, scopeText } from '../records/identity.js';
+import type { Operation } from '../operations/operation.js';
+import { unprotectedSteps } from '../operations/steps.js';
 import { InProgressError, KeyMissingError, ScopeUnknownError } from '../errors.js';
 import { logger } from '../logger.js';
 import type { Settings } from '../settings.js';
 import { type CallerSource, callerTraits, defaultScope } from './caller.js';
-import { Emissions } from './http/watch-calls.js';
+import { Emissions } from '../patches/handler-apply.js';
 
 /** The right to run, an answer to replay, or nothing for a call that needs no protection. */
 export type Admission = Execution | Answer | undefined;

@@ -1,6 +1,6 @@
 import { types } from 'node:util';
 import { messageOf } from '../errors.js';
-import { isThenable } from './is-thenable.js';
+import { isThenable } from '../is-thenable.js';
 
 /** How one place in a result is seen by whatever reads it next. */
 export interface Lens {

@@ -1,8 +1,8 @@
 import type { Observer, Subscriber } from 'rxjs';
-import { type Answer, JSON_TYPE } from '../core/answer.js';
-import type { Execution } from '../core/execution.js';
-import { fromJson } from '../core/json.js';
-import { takenOver } from '../core/record-journal.js';
+import { type Answer, JSON_TYPE } from '../records/answer.js';
+import type { Execution } from '../operations/execution.js';
+import { fromJson } from '../records/json.js';
+import { takenOver } from '../operations/record-journal.js';
 import { IdempotencyError, messageOf } from '../errors.js';
 import { logger } from '../logger.js';
 import { Exchange } from './exchange.js';

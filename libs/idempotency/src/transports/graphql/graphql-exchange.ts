@@ -1,6 +1,6 @@
 import type { IncomingMessage } from 'node:http';
 import * as common from '@nestjs/common';
-import { canonical } from '../../core/canonical.js';
+import { canonical } from '../../records/canonical.js';
 import type { IdempotencyError } from '../../errors.js';
 import type { CallerSource } from '../caller.js';
 import { type RouteName, routeName } from '../exchange.js';

@@ -1,4 +1,4 @@
-import { isThenable } from '../is-thenable.js';
+import { isThenable } from '../../is-thenable.js';
 import { jsonOf, type Lens, PLAIN, revivePlain, type View } from '../snapshot.js';
 import { type GraphqlType, type Info, namedType, type Schema, selectedBelow, type Selection } from './schema.js';
 

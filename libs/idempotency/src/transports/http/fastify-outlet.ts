@@ -1,7 +1,7 @@
 import type { ServerResponse } from 'node:http';
 import { Readable } from 'node:stream';
 import type { ReadableStream } from 'node:stream/web';
-import type { Answer } from '../../core/answer.js';
+import type { Answer } from '../../records/answer.js';
 import type { HttpRoute } from './http-route.js';
 import { NodeOutlet } from './node-outlet.js';
 import {

@@ -1,13 +1,13 @@
 import type { ServerResponse } from 'node:http';
 import { type ExecutionContext, StreamableFile } from '@nestjs/common';
 import type { Observer } from 'rxjs';
-import type { Answer } from '../../core/answer.js';
-import type { Coordinator } from '../../core/coordinator.js';
-import type { Execution } from '../../core/execution.js';
+import type { Answer } from '../../records/answer.js';
+import type { Coordinator } from '../../operations/coordinator.js';
+import type { Execution } from '../../operations/execution.js';
 import { isTryLater } from '../../errors.js';
 import type { CallerSource } from '../caller.js';
 import { Exchange, type RouteName } from '../exchange.js';
-import { toDictionaryMode } from './dictionary-mode.js';
+import { toDictionaryMode } from '../../patches/dictionary-mode.js';
 import { endOfTurn } from './end-of-turn.js';
 import { FastifyOutlet, type FastifyReply } from './fastify-outlet.js';
 import { type HttpRequest, isExpress, rawRequestOf } from './http-request.js';

@@ -1,6 +1,6 @@
 import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
 import type { Readable } from 'node:stream';
-import type { Answer } from '../../core/answer.js';
+import type { Answer } from '../../records/answer.js';
 import type { HttpRoute } from './http-route.js';
 import { answerOf, dress, type Outlet, type ResponseListener, restore, type SetHeader, undress } from './outlet.js';
 

@@ -1,6 +1,6 @@
 import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
 import type { Readable } from 'node:stream';
-import type { Answer, AnswerHeaders } from '../../core/answer.js';
+import type { Answer, AnswerHeaders } from '../../records/answer.js';
 import type { HttpRoute } from './http-route.js';
 
 /** Who hears from an outlet while it records. */

@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto';
 import { once } from 'node:events';
 import { createReadStream } from 'node:fs';
 import type { IncomingMessage } from 'node:http';
-import { canonical } from '../../core/canonical.js';
+import { canonical } from '../../records/canonical.js';
 import { PayloadUnreadableError } from '../../errors.js';
 import { type HttpRequest, patternOf, rawRequestOf } from './http-request.js';
 

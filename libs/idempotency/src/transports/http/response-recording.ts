@@ -1,16 +1,16 @@
 import type { Readable } from 'node:stream';
 import { HttpException } from '@nestjs/common';
 import type { Observer } from 'rxjs';
-import { type Answer, jsonAnswer } from '../../core/answer.js';
-import type { Execution } from '../../core/execution.js';
-import { takenOver } from '../../core/record-journal.js';
+import { type Answer, jsonAnswer } from '../../records/answer.js';
+import type { Execution } from '../../operations/execution.js';
+import { takenOver } from '../../operations/record-journal.js';
 import { isOutcomeUnknown, isTryLater, messageOf } from '../../errors.js';
 import { logger } from '../../logger.js';
 import { BodySources } from './body-sources.js';
 import type { HttpRoute } from './http-route.js';
 import { isGone, type Outlet, type ResponseListener } from './outlet.js';
 import type { ResponseView } from './response-view.js';
-import { isFromHandler } from './watch-calls.js';
+import { isFromHandler } from '../../patches/handler-apply.js';
 
 const CUT_OFF = "the handler's response was not the one that was sent, or it broke off";
 

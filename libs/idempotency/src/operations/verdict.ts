@@ -1,5 +1,5 @@
 import type { Attempt } from './attempt.js';
-import type { OperationRecord } from './record-codec.js';
+import type { OperationRecord } from '../records/record-codec.js';
 
 export type Verdict = 'claim' | 'takeOver' | 'wait' | 'replay' | 'mismatch' | 'unknown' | 'unavailable';
 

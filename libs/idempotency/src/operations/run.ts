@@ -1,13 +1,13 @@
 import { KeyMissingError, messageOf, ResponseUnavailableError } from '../errors.js';
 import type { RunOptions } from '../idempotency.options.js';
 import { runSettings, type Settings } from '../settings.js';
-import { jsonAnswer } from './answer.js';
+import { jsonAnswer } from '../records/answer.js';
 import { Attempt } from './attempt.js';
-import { canonical } from './canonical.js';
+import { canonical } from '../records/canonical.js';
 import type { Coordinator } from './coordinator.js';
 import { Execution } from './execution.js';
-import { fingerprintOf, GUEST, parseKey, recordId, routeIdentity, scopeText } from './identity.js';
-import { fromJson, toJson } from './json.js';
+import { fingerprintOf, GUEST, parseKey, recordId, routeIdentity, scopeText } from '../records/identity.js';
+import { fromJson, toJson } from '../records/json.js';
 import type { Operation } from './operation.js';
 import { takenOver } from './record-journal.js';
 

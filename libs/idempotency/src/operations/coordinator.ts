@@ -9,10 +9,10 @@ import {
 } from '../errors.js';
 import type { LockRecord } from '../locks/lock.service.js';
 import { logger } from '../logger.js';
-import type { Answer } from './answer.js';
+import type { Answer } from '../records/answer.js';
 import type { Attempt } from './attempt.js';
 import { Execution, reportUnknown } from './execution.js';
-import type { OperationRecord } from './record-codec.js';
+import type { OperationRecord } from '../records/record-codec.js';
 import type { Records } from './records.js';
 import { publish } from './telemetry.js';
 import { verdictOn } from './verdict.js';

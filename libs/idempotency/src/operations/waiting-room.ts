@@ -1,7 +1,7 @@
 import { performance } from 'node:perf_hooks';
 import { InProgressError } from '../errors.js';
 import type { Attempt } from './attempt.js';
-import type { OperationRecord } from './record-codec.js';
+import type { OperationRecord } from '../records/record-codec.js';
 import type { Records } from './records.js';
 import { verdictOn } from './verdict.js';
 

@@ -1,9 +1,9 @@
-import { canonical } from '../core/canonical.js';
-import type { IdempotencyError } from '../errors.js';
-import { type Handler, patternsOf } from '../nest/handler-metadata.js';
-import type { CallerSource } from './caller.js';
-import { type RouteName, routeName } from './exchange.js';
-import { ValueExchange } from './value-exchange.js';
+import { canonical } from '../../records/canonical.js';
+import type { IdempotencyError } from '../../errors.js';
+import { type Handler, patternsOf } from '../../nest/handler-metadata.js';
+import type { CallerSource } from '../caller.js';
+import { type RouteName, routeName } from '../exchange.js';
+import { ValueExchange } from '../value-exchange.js';
 
 /** Each transport's context has its own word for where a message arrived. */
 interface MessageContext extends Partial<

@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { performance } from 'node:perf_hooks';
 import type { Lock } from '../locks/lock.service.js';
 import type { Settings } from '../settings.js';
-import { storeKey } from './identity.js';
+import { storeKey } from '../records/identity.js';
 
 /** A record with no response is all that stands between a crash and a second run, so it outlasts a short `ttl`. */
 const MIN_UNFINISHED_TTL = 7 * 24 * 3_600_000;

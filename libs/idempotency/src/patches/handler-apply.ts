@@ -1,6 +1,6 @@
 import { isObservable, lastValueFrom, toArray } from 'rxjs';
 import { isThenable } from '../is-thenable.js';
-import { viewFor } from './response-view.js';
+import { viewFor } from '../transports/http/response-view.js';
 
 type Method = (...args: unknown[]) => unknown;
 

@@ -1,11 +1,11 @@
 import { performance } from 'node:perf_hooks';
 import { isOutcomeUnknown } from '../errors.js';
 import { logger } from '../logger.js';
-import { type Answer, exceeds } from './answer.js';
+import { type Answer, exceeds } from '../records/answer.js';
 import type { Attempt } from './attempt.js';
 import type { Beating } from './heartbeat.js';
 import type { Operation } from './operation.js';
-import { type Ending, ENDINGS, type OperationRecord } from './record-codec.js';
+import { type Ending, ENDINGS, type OperationRecord } from '../records/record-codec.js';
 import { RecordJournal } from './record-journal.js';
 import type { Records } from './records.js';
 import { Steps } from './steps.js';

@@ -1,4 +1,4 @@
-import type { Jsonified } from './json.js';
+import type { Jsonified } from '../records/json.js';
 
 /** Splits protected work into steps that are not repeated. `@CurrentOperation()` and `run()` provide it. */
 export abstract class Operation {

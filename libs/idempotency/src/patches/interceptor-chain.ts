@@ -1,8 +1,8 @@
 import type { NestInterceptor } from '@nestjs/common';
 import { InterceptorsContextCreator } from '@nestjs/core/interceptors/interceptors-context-creator.js';
 import { EDGE } from '../transports/edge.js';
-import { type Handler, isInterceptor } from './handler-metadata.js';
-import type { Routes } from './routes.js';
+import { type Handler, isInterceptor } from '../nest/handler-metadata.js';
+import type { Routes } from '../nest/routes.js';
 
 type Guardian = NestInterceptor & { readonly routes: Routes };
 type Create = (instance: object, handler: Handler, ...rest: unknown[]) => NestInterceptor[];

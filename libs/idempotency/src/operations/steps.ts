@@ -1,9 +1,9 @@
 import { randomUUID } from 'node:crypto';
 import { isOutcomeUnknown, messageOf, StepResultError } from '../errors.js';
 import type { LockService } from '../locks/lock.service.js';
-import { fromJson, type Jsonified, toJson } from './json.js';
+import { fromJson, type Jsonified, toJson } from '../records/json.js';
 import { Operation } from './operation.js';
-import type { StepOutcome } from './record-codec.js';
+import type { StepOutcome } from '../records/record-codec.js';
 
 /** Where steps are written down. */
 export interface Journal {

@@ -2,11 +2,11 @@ import { InProgressError } from '../errors.js';
 import type { Lock } from '../locks/lock.service.js';
 import { logger } from '../logger.js';
 import type { Settings } from '../settings.js';
-import { jsonAnswer } from './answer.js';
+import { jsonAnswer } from '../records/answer.js';
 import { newLock } from './attempt.js';
-import { GUEST, parseKey, recordId, routeIdentity, scopeText, storeKey } from './identity.js';
-import { fromJson, toJson } from './json.js';
-import type { OperationRecord, RecordState } from './record-codec.js';
+import { GUEST, parseKey, recordId, routeIdentity, scopeText, storeKey } from '../records/identity.js';
+import { fromJson, toJson } from '../records/json.js';
+import type { OperationRecord, RecordState } from '../records/record-codec.js';
 import type { Records } from './records.js';
 
 /** Which record: the id from the log, or its parts. `route` reads `POST /api/charges`, or is the `name`. */

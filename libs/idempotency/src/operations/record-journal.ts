@@ -1,7 +1,7 @@
 import { InProgressError } from '../errors.js';
 import type { Attempt } from './attempt.js';
-import { downstreamKey } from './identity.js';
-import type { StepOutcome } from './record-codec.js';
+import { downstreamKey } from '../records/identity.js';
+import type { StepOutcome } from '../records/record-codec.js';
 import type { Records } from './records.js';
 import { type Journal, transactionsOf } from './steps.js';
 

@@ -5,7 +5,7 @@ import type { Settings } from '../settings.js';
 import { isFromThisProcess } from './attempt.js';
 import { Deadlines } from './deadlines.js';
 import { Heartbeat } from './heartbeat.js';
-import { type OperationRecord, RecordCodec } from './record-codec.js';
+import { type OperationRecord, RecordCodec } from '../records/record-codec.js';
 
 const MAX_RETRY_DELAY = 500;
 const MAX_PATIENCE = 60_000;
@@ -25,7 +25,7 @@ export class Records {
 
   constructor(
     readonly store: LockService,
-    settings: Settings,
+    private readonly settings: Settings,
   ) {
     this.codec = new RecordCodec(settings.encryption);
     this.deadlines = new Deadlines(settings.storeTimeout);
@@ -33,7 +33,7 @@ export class Records {
 
   /** At boot, or earlier if one of the app's own hooks needs the store first. */
   open(): Promise<void> {
-    return (this.opening ??= Promise.resolve(this.store.open?.()).then(() => void (this.isOpen = true)));
+    return (this.opening ??= Promise.resolve(this.store.open?.(this.settings)).then(() => void (this.isOpen = true)));
   }
 
   /** An owner in this very process is alive even if an outage or a blocked event loop has cost it its lease. */
