@@ -68,5 +68,5 @@ it('fails a store that lets anyone finish a record', async () => {
   }
   const runs: Promise<void>[] = [];
   testLockService({ it: (_name, test) => runs.push(test()), createStore: () => new Careless() });
-  expect((await Promise.allSettled(runs)).filter(({ status }) => status === 'rejected')).toHaveLength(3);
+  expect((await Promise.allSettled(runs)).filter(({ status }) => status === 'rejected')).toHaveLength(4);
 });

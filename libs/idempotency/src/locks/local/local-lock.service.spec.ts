@@ -15,3 +15,12 @@ it('when full, refuses new keys and evicts nothing, until records expire', async
   await sleep(5);
   expect(await store.claim('new', lock, 'x')).toBeUndefined();
 });
+
+it('appends a renewal that comes after the owner has ended its lease, but stays unlocked', async () => {
+  const store = new LocalLockService();
+  const lock = { owner: 'a', lease: 60_000, ttl: 60_000 };
+  await store.claim('key', lock, 'one');
+  await store.extend('key', { ...lock, lease: 0 }, '');
+  expect(await store.extend('key', lock, '!')).toBe(true);
+  expect(await store.read('key')).toEqual({ owner: 'a', locked: false, data: 'one!' });
+});

@@ -1,0 +1,30 @@
+import assert from 'node:assert/strict';
+import { randomUUID } from 'node:crypto';
+import type { Lock, LockRecord, LockService } from '../locks/lock.service.js';
+
+/** What each case is given. */
+export interface Fixture {
+  store: LockService;
+  /** No other case uses it. */
+  prefix: string;
+  key: string;
+  /** A time that the tests wait out. */
+  brief: number;
+  outlast: () => Promise<void>;
+  /** Creates the record with the data `one`. */
+  claim: (changes?: Partial<Lock>) => Promise<Lock>;
+  expect: (record: LockRecord | undefined) => Promise<void>;
+}
+
+export const LONG = 600_000;
+export const RIVALS = 25;
+
+export const newLock = (changes?: Partial<Lock>): Lock => ({ owner: randomUUID(), lease: LONG, ttl: LONG, ...changes });
+export const newLocks = (): Lock[] => Array.from({ length: RIVALS }, () => newLock());
+
+/** Compares plain copies, so that a store may return any kind of object, from any realm. */
+export function assertRecord(actual: LockRecord | undefined, expected: LockRecord | undefined): void {
+  assert.deepEqual(actual && { owner: actual.owner, locked: actual.locked, data: actual.data }, expected);
+}
+
+export type Cases = Record<string, (fixture: Fixture) => Promise<void>>;
