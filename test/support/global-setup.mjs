@@ -2,6 +2,8 @@
 import { installed, startPgBouncer, startPostgres, startRedis } from './servers.mjs';
 
 const ADVICE = {
+  chromium:
+    "Chromium is not installed, so the console's browser tests are skipped (apt install chromium, or set CHROMIUM to its path).",
   redis:
     'redis-server is not installed, so the Redis, cluster, cache, BullMQ and Redis crash tests are skipped (apt install redis-server, or brew install redis).',
   postgres:

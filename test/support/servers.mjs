@@ -24,7 +24,10 @@ export function locate(program) {
   return folders.map((folder) => join(folder, program)).find((path) => fs.existsSync(path));
 }
 
+export const chromiumPath = process.env.CHROMIUM ?? locate('chromium');
+
 export const installed = {
+  chromium: Boolean(chromiumPath),
   redis: Boolean(locate('redis-server')),
   postgres: Boolean(locate('initdb')),
   pgbouncer: Boolean(locate('initdb') && locate('pgbouncer')),
