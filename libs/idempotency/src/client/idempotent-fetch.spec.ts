@@ -16,10 +16,15 @@ const answer =
 
 /** Gives each request the next answer of the script, and then its last one. */
 async function serve(...script) {
-  const seen: { key: unknown; body: string; at: number }[] = [];
+  const seen: { key: unknown; body: string; at: number; referrer?: string }[] = [];
   const server = createServer(async (request, response) => {
     const body = (await request.toArray()).join('');
-    seen.push({ key: request.headers['idempotency-key'], body, at: performance.now() });
+    seen.push({
+      key: request.headers['idempotency-key'],
+      body,
+      at: performance.now(),
+      referrer: request.headers.referer,
+    });
     (script[seen.length - 1] ?? script.at(-1))(response);
   });
   await once(server.listen(0, '127.0.0.1'), 'listening');
@@ -33,12 +38,13 @@ it('retries with one key and one body, even that of a stream', async () => {
     hang,
     ...[408, 425, 429, 502].map((status) => answer(status)),
     answer(409, 'idempotency_in_progress'),
+    answer(409, 'the filter dropped the code', { 'retry-after': '0' }),
     answer(201, 'done'),
   );
   const init = { method: 'POST', body: new Blob(['charge']).stream(), duplex: 'half' as const };
   const response = await idempotentFetch(url, init, { ...QUICK, attempts: 9, timeout: 1000 });
   expect([response.status, await response.text()]).toEqual([201, 'done']);
-  expect(seen).toMatchObject(Array(8).fill({ key: response.idempotencyKey, body: 'charge' }));
+  expect(seen).toMatchObject(Array(9).fill({ key: response.idempotencyKey, body: 'charge' }));
 });
 
 it('takes the key from its options, then from the header, and else makes one for each call', async () => {
@@ -56,6 +62,10 @@ it.each([
   [409, 'email_taken'],
   [500, '{"error":{"code":"idempotency_outcome_unknown"}}'],
   [500, 'idempotency_response_unavailable'],
+  [500, 'declined', { 'stripe-should-retry': 'false' }],
+  [409, 'idempotency_in_progress', { 'stripe-should-retry': 'false', 'retry-after': '0' }],
+  [409, 'a replay', { 'idempotent-replayed': 'true', 'retry-after': '0' }],
+  [429, 'a replay', { 'idempotent-replayed': 'true' }],
   [503, 'come back tomorrow', { 'retry-after': '86400' }],
 ])('does not retry %i %s', async (status, body, ...headers) => {
   const { url, seen } = await serve(answer(status, body, headers[0]));
@@ -111,4 +121,13 @@ it.each(Object.entries({ attempts: 0, delay: -1, timeout: Number.NaN, key: '' })
 it('sends the body again after a 307', async () => {
   const { url, seen } = await serve(answer(307, '', { location: '/moved' }), answer(201));
   expect([(await idempotentFetch(url, POST)).status, seen[1].body]).toEqual([201, 'charge']);
+});
+
+it.each([
+  ['unsafe-url', '/cart?id=7'],
+  ['origin', '/'],
+] as const)("keeps a Request's referrer under the policy %s, on every try", async (referrerPolicy, path) => {
+  const { url, seen } = await serve(answer(502), answer(201));
+  await idempotentFetch(new Request(url, { ...POST, referrer: `${url}cart?id=7`, referrerPolicy }), {}, QUICK);
+  expect(seen.map(({ referrer }) => referrer)).toEqual(Array(2).fill(new URL(path, url).href));
 });

@@ -55,8 +55,12 @@ export async function idempotentFetch(
   // A stream can be sent only once, and a form would get a new boundary each time.
   const body = request.body === null ? undefined : new Blob([await request.arrayBuffer()]);
   const signal = init.signal ?? request.signal;
+  // Any `init` makes `fetch` forget these two of a Request.
+  const original = url instanceof Request ? url : request;
+  const { referrer = original.referrer, referrerPolicy = original.referrerPolicy } = init;
+  const everyTry = { ...init, headers: request.headers, body, referrer, referrerPolicy };
   const send = (attemptSignal: AbortSignal): Promise<Response> =>
-    fetch(request, { ...init, headers: request.headers, body, signal: AbortSignal.any([signal, attemptSignal]) });
+    fetch(request, { ...everyTry, signal: AbortSignal.any([signal, attemptSignal]) });
 
   let last: Response | undefined;
   let failure: unknown;

@@ -1,8 +1,11 @@
 const MAX_BACKOFF = 10_000;
 
-/** Looks for the code anywhere in the body, since an app's exception filter may have moved it. */
+/** Looks for the code anywhere in the body, since an app's exception filter may have moved or dropped it. */
 export async function isWorthRetrying(response: Response): Promise<boolean> {
-  const { status } = response;
+  const { status, headers } = response;
+  // A replay is the stored answer, so it would be the same again, whatever its Retry-After says.
+  if (headers.get('idempotent-replayed') === 'true' || headers.get('stripe-should-retry') === 'false') return false;
+  if (status === 409 && headers.has('retry-after')) return true;
   if (status !== 409 && status < 500) return status === 408 || status === 425 || status === 429;
   const body = await response.clone().text();
   if (status === 409) return body.includes('idempotency_in_progress');
