@@ -1,7 +1,8 @@
 import fc from 'fast-check';
+import { of } from 'rxjs';
 import { expect, it } from 'vitest';
 import { PayloadTooDeepError, PayloadUnreadableError } from '../errors.js';
-import { canonical, quote } from './canonical.js';
+import { canonical } from './canonical.js';
 
 const SEEDED = { seed: 4900, numRuns: 500 };
 
@@ -31,17 +32,6 @@ it('loses nothing of JSON data, so two different payloads never match', () => {
   );
 });
 
-it('quotes any string as JSON does', () => {
-  const unit = fc.integer({ min: 0, max: 0xffff }).map((code) => String.fromCharCode(code));
-  fc.assert(
-    fc.property(
-      fc.oneof(fc.string({ unit: 'binary-ascii' }), fc.string({ unit })),
-      (text) => quote(text) === JSON.stringify(text),
-    ),
-    SEEDED,
-  );
-});
-
 it('tells apart what JSON would blur', () => {
   const values = [
     [null, undefined, Number.NaN, Infinity, 1, '1', 1n, [], {}, [undefined], [null], '\ud800', '\ufffd', /a/, /b/],
@@ -64,6 +54,26 @@ it('refuses a cycle, a promise and a stream', () => {
   const cycle: unknown[] = [];
   cycle.push(cycle, cycle);
   expect(() => canonical(cycle)).toThrow(PayloadTooDeepError);
-  for (const file of [Promise.resolve(), new ReadableStream(), new Blob([])])
+  for (const file of [Promise.resolve(), new ReadableStream(), new Blob([]), of(1)])
     expect(() => canonical({ file })).toThrow(PayloadUnreadableError);
+});
+
+it.each(['subscribe', 'then', 'pipe', 'toJSON', 'toString', 'constructor'])(
+  'takes a field named %s as data',
+  (name) => {
+    class Dto {}
+    expect(canonical(Object.assign(new Dto(), { [name]: true }))).toBe(`{"${name}":true}`);
+  },
+);
+
+it('takes an entity with a subscribe() method as data', () => {
+  class Customer {
+    id = 7;
+    subscribe() {}
+  }
+  expect(canonical(new Customer())).toBe('{"id":7}');
+});
+
+it('sorts keys by their code units', () => {
+  expect(canonical({ b: 1, é: 1, B: 1, 10: 1, 9: 1, a: '\n' })).toBe('{"10":1,"9":1,"B":1,"a":"\\n","b":1,"é":1}');
 });

@@ -3,11 +3,9 @@ import { types } from 'node:util';
 import { PayloadTooDeepError, PayloadUnreadableError } from '../errors.js';
 
 const MAX_DEPTH = 256;
-const NEEDS_NO_ESCAPE = /^[ !#-[\]-~]*$/;
 
-/** `JSON.stringify` for a string, which is slow to start for the short ones that most payloads hold. */
 export function quote(text: string): string {
-  return NEEDS_NO_ESCAPE.test(text) ? `"${text}"` : JSON.stringify(text);
+  return JSON.stringify(text);
 }
 
 /**
@@ -17,7 +15,7 @@ export function quote(text: string): string {
 export function canonical(value: unknown, depth = 0): string {
   switch (typeof value) {
     case 'string':
-      return quote(value);
+      return JSON.stringify(value);
     case 'bigint':
       return `${value}n`;
     case 'function':
@@ -47,23 +45,11 @@ function canonicalList(items: unknown[], depth: number): string {
 
 function canonicalFields(fields: object, depth: number): string {
   let text = '';
-  for (const name of sorted(Object.keys(fields))) {
+  for (const name of Object.keys(fields).sort()) {
     const value = (fields as Record<string, unknown>)[name];
-    if (value !== undefined) text += `${text && ','}${quote(name)}:${canonical(value, depth)}`;
+    if (value !== undefined) text += `${text && ','}${JSON.stringify(name)}:${canonical(value, depth)}`;
   }
   return `{${text}}`;
-}
-
-/** The built-in sort allocates close to a kilobyte however few the names, so a few are sorted by insertion. */
-function sorted(names: string[]): string[] {
-  if (names.length > 16) return names.sort();
-  for (let next = 1; next < names.length; next++) {
-    const name = names[next]!;
-    let at = next;
-    for (; at > 0 && names[at - 1]! > name; at--) names[at] = names[at - 1]!;
-    names[at] = name;
-  }
-  return names;
 }
 
 function canonicalInstance(value: object, depth: number): string {
@@ -74,14 +60,22 @@ function canonicalInstance(value: object, depth: number): string {
       .sort()
       .join()}>`;
   }
-  if ('then' in value || Symbol.asyncIterator in value || value instanceof Blob || 'subscribe' in value) {
-    throw new PayloadUnreadableError('it holds a stream or a promise');
-  }
-  if ('toJSON' in value && typeof value.toJSON === 'function') return canonical(value.toJSON(), depth);
-  if (Symbol.iterator in value) return canonicalList([...(value as Iterable<unknown>)], depth);
+  if (isStreamOrPromise(value)) throw new PayloadUnreadableError('it holds a stream or a promise');
+  if (hasMethod(value, 'toJSON')) return canonical((value as { toJSON(): unknown }).toJSON(), depth);
+  if (hasMethod(value, Symbol.iterator)) return canonicalList([...(value as Iterable<unknown>)], depth);
   // An instance with private fields only, such as a RegExp, shows its content as text or not at all.
   const isOpaque = Object.keys(value).length === 0 && value.toString !== Object.prototype.toString;
-  return isOpaque ? quote((value as { toString(): string }).toString()) : canonicalFields(value, depth);
+  return isOpaque ? JSON.stringify((value as { toString(): string }).toString()) : canonicalFields(value, depth);
+}
+
+/** An Observable has `pipe` too. An entity whose only such method is `subscribe()` is data. */
+function isStreamOrPromise(value: object): boolean {
+  if (value instanceof Blob || hasMethod(value, 'then') || hasMethod(value, Symbol.asyncIterator)) return true;
+  return hasMethod(value, 'subscribe') && (hasMethod(value, 'pipe') || Object.keys(value).length === 0);
+}
+
+function hasMethod(value: object, name: PropertyKey): boolean {
+  return typeof Reflect.get(value, name) === 'function';
 }
 
 function canonicalBytes(bytes: Buffer): string {
