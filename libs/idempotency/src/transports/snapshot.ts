@@ -1,162 +1,86 @@
 import { types } from 'node:util';
 import { messageOf } from '../errors.js';
 import { isThenable } from '../is-thenable.js';
+import type { Node, StoredField } from './from-snapshot.js';
+import { AS_JSON, hasToJson, type Reader } from './readers.js';
 
-/** How one place in a result is seen by whatever reads it next. */
-export interface Lens {
-  look(value: object): View;
-}
+export { fromSnapshot } from './from-snapshot.js';
+export { AS_JSON as PLAIN, type Reader as Lens, reviveJson as revivePlain } from './readers.js';
 
-export interface View {
-  /** Handed to `Revive`, to make the same kind of object again. */
-  readonly tag: unknown;
-  /** Settles when the tag is final. */
-  readonly ready?: Promise<unknown>;
-  readonly fields: Iterable<[name: string, value: unknown, lens: Lens]>;
-}
-
-/** Gives an object that has only its fields yet the rest of its kind, or replaces it. */
-export type Revive = (object: Record<string, unknown>, tag: unknown) => unknown;
-
-/** A JSON primitive stands for itself. Anything else is an array that starts with its kind. */
-type Node = string | number | boolean | null | [kind: string, ...content: unknown[]];
-
-export function jsonOf(value: object): unknown {
-  return 'toJSON' in value && typeof value.toJSON === 'function' ? value.toJSON() : value;
-}
-
-/** Sees what JSON sees. */
-export const PLAIN: Lens = {
-  look(value: object): View {
-    const data = jsonOf(value);
-    if (typeof data !== 'object' || data === null || Array.isArray(data))
-      return { tag: 'json', fields: [['value', data, PLAIN]] };
-    return { tag: null, fields: Object.entries(data).map(([name, field]) => [name, field, PLAIN]) };
-  },
-};
-
-export const revivePlain: Revive = (object, tag) => (tag === 'json' ? object.value : object);
+const MAX_DEPTH = 1000;
 
 /**
- * A value as text that gives back its dates, buffers, big integers, promises and cycles: a table of nodes, in
- * which objects are referred to by their row. It never pauses in mid-walk, so no rejection goes unhandled.
+ * A value as text that gives back its dates, bytes, big integers, promises and cycles. Rejects where it cannot.
+ * It never pauses in mid-walk, so no rejection goes unhandled.
  */
-export async function toSnapshot(root: unknown, rootLens: Lens): Promise<string> {
+export async function toSnapshot(root: unknown, rootReader: Reader): Promise<string> {
   const table: Node[] = [null];
-  const rowsByLens = new Map<Lens, Map<object, number>>();
-  const promises: PromiseLike<unknown>[] = [];
+  const rowsByReader = new Map<Reader, Map<object, number>>();
+  const pending: Promise<unknown>[] = [];
 
-  function encode(value: unknown, lens: Lens): Node {
-    if (typeof value === 'bigint') return ['bigint', String(value)];
-    if (typeof value === 'number') return Number.isFinite(value) ? value : ['number', String(value)];
-    if (typeof value === 'string' || typeof value === 'boolean' || value === null) return value;
-    if (typeof value !== 'object') return ['undefined'];
-    if (types.isDate(value)) return ['date', String(value.getTime())];
+  function encode(value: unknown, reader: Reader, depth: number): Node {
+    if (typeof value !== 'object' || value === null) return encodePrimitive(value);
+    if (depth > MAX_DEPTH) throw new TypeError(`it is nested deeper than ${MAX_DEPTH} levels`);
     if (Buffer.isBuffer(value)) return ['buffer', value.toString('base64')];
-    // Nothing would have started a lazy query that lies outside the schema.
-    if (lens === PLAIN && isThenable(value) && !types.isPromise(value)) return ['undefined'];
-    const rows = rowsByLens.get(lens) ?? new Map<object, number>();
-    rowsByLens.set(lens, rows);
+    const isReshaped = reader === AS_JSON && hasToJson(value) && value.toJSON !== Date.prototype.toJSON;
+    if (!isReshaped && types.isDate(value)) return ['date', String(value.getTime())];
+    if (!isReshaped && (ArrayBuffer.isView(value) || types.isAnyArrayBuffer(value))) return encodeBytes(value);
+    const rows = rowsByReader.get(reader) ?? new Map<object, number>();
+    rowsByReader.set(reader, rows);
     if (!rows.has(value)) {
       const row = table.push(null) - 1;
       rows.set(value, row);
-      if (isThenable(value)) follow(value, row, lens);
-      else table[row] = encodeObject(value, lens);
+      const promise = isThenable(value) && reader.promiseOf?.(value);
+      if (promise) follow(promise, row, reader, depth + 1);
+      else table[row] = (!isReshaped && encodeList(value, reader, depth + 1)) || encodeObject(value, reader, depth + 1);
     }
-    return ['row', rows.get(value)];
+    return ['row', rows.get(value)!];
   }
 
-  function encodeObject(value: object, lens: Lens): Node {
-    if (Array.isArray(value) || (lens !== PLAIN && types.isSet(value))) {
-      return ['array', Array.from(value as Iterable<unknown>, (item) => encode(item, lens))];
-    }
-    const { tag, fields, ready } = lens.look(value);
-    if (ready) promises.push(ready);
-    return ['object', tag, Array.from(fields, ([name, field, fieldLens]) => [name, encode(field, fieldLens)])];
+  function encodeList(value: object, reader: Reader, depth: number): Node | undefined {
+    const items = (): Node[] => Array.from(value as Iterable<unknown>, (item) => encode(item, reader, depth));
+    if (Array.isArray(value)) return ['array', items()];
+    if (types.isSet(value)) return ['array', items(), 'Set'];
+    // GraphQL, the one transport that awaits, has no use for a Map but through a scalar, which its reader asks.
+    return types.isMap(value) && !reader.promiseOf ? ['array', items(), 'Map'] : undefined;
   }
 
-  function follow(thenable: PromiseLike<unknown>, row: number, lens: Lens): void {
-    const promise = types.isPromise(thenable) ? thenable : startOnce(thenable);
+  function encodeObject(value: object, reader: Reader, depth: number): Node {
+    const { tag, fields, text, ready } = reader.read(value);
+    if (ready) pending.push(ready);
+    const stored = Array.from(fields, ([name, field, fieldReader, isHidden]): StoredField => {
+      const node = encode(field, fieldReader, depth);
+      return isHidden ? [name, node, true] : [name, node];
+    });
+    return text === undefined ? ['object', tag, stored] : ['object', tag, stored, text];
+  }
+
+  function follow(promise: Promise<unknown>, row: number, reader: Reader, depth: number): void {
     const filled = promise.then(
-      (value) => (table[row] = ['resolved', encode(value, lens)]),
-      (error: unknown) => (table[row] = ['rejected', messageOf(error)]),
+      (value) => (table[row] = ['resolved', encode(value, reader, depth)]),
+      (reason: unknown) => {
+        table[row] = ['rejected', messageOf(reason), encode(reason, reason instanceof Error ? reader : AS_JSON, depth)];
+      },
     );
     filled.catch(() => {}); // It is awaited in its turn.
-    promises.push(filled);
+    pending.push(filled);
   }
 
-  table[0] = encode(root, rootLens);
-  for (const promise of promises) await promise;
+  table[0] = encode(root, rootReader, 0);
+  for (const promise of pending) await promise;
   return JSON.stringify(table);
 }
 
-/** A query builder runs each time that it is awaited, and GraphQL will await it too. */
-function startOnce(lazy: PromiseLike<unknown>): Promise<unknown> {
-  const promise = new Promise((resolve, reject) => void lazy.then(resolve, reject));
-  Reflect.set(lazy, 'then', promise.then.bind(promise));
-  return promise;
+function encodePrimitive(value: unknown): Node {
+  if (typeof value === 'bigint') return ['bigint', String(value)];
+  if (Object.is(value, -0)) return ['number', '-0'];
+  if (typeof value === 'number') return Number.isFinite(value) ? value : ['number', String(value)];
+  return typeof value === 'string' || typeof value === 'boolean' || value === null ? value : ['undefined'];
 }
 
-export function fromSnapshot(text: string, revive: Revive): unknown {
-  const table = JSON.parse(text) as Node[];
-  const values = new Map<number, unknown>();
-
-  function decode(node: Node, row = 0): unknown {
-    if (!Array.isArray(node)) return node;
-    const [kind, first, second] = node as [string, never, never];
-    switch (kind) {
-      case 'bigint':
-        return BigInt(first);
-      case 'number':
-        return Number(first);
-      case 'date':
-        return new Date(Number(first));
-      case 'buffer':
-        return Buffer.from(first, 'base64');
-      case 'row':
-        if (!values.has(first)) values.set(first, decode(table[first]!, first));
-        return values.get(first);
-      case 'resolved':
-        return decodePromise(row, () => decode(first));
-      case 'rejected':
-        return decodePromise(row, () => Promise.reject(new Error(first)));
-      case 'array':
-        return decodeArray(row, first);
-      case 'object':
-        return revive(decodeFields(row, second), first);
-      default:
-        return undefined;
-    }
-  }
-
-  function decodePromise(row: number, settle: () => unknown): Promise<unknown> {
-    const promise = Promise.resolve().then(settle);
-    promise.catch(() => {}); // The retry may not ask for this field.
-    values.set(row, promise);
-    return promise;
-  }
-
-  function decodeArray(row: number, nodes: Node[]): unknown[] {
-    const items: unknown[] = [];
-    values.set(row, items);
-    for (const node of nodes) items.push(decode(node));
-    return items;
-  }
-
-  function decodeFields(row: number, fields: [string, Node][]): Record<string, unknown> {
-    const object = {};
-    values.set(row, object);
-    // Defined, not assigned: the name may be `__proto__`.
-    for (const [name, node] of fields) {
-      Object.defineProperty(object, name, {
-        value: decode(node),
-        enumerable: true,
-        writable: true,
-        configurable: true,
-      });
-    }
-    return object;
-  }
-
-  return decode(table[0]!);
+function encodeBytes(value: ArrayBufferView | ArrayBufferLike): Node {
+  const bytes = ArrayBuffer.isView(value)
+    ? Buffer.from(value.buffer, value.byteOffset, value.byteLength)
+    : Buffer.from(value);
+  return ['buffer', bytes.toString('base64'), Reflect.get(value, Symbol.toStringTag) as string];
 }

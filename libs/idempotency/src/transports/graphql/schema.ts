@@ -1,49 +1,42 @@
-// The parts of graphql-js that this package reads, so that its types need not be installed.
+// graphql is optional, so its types are imported and its functions, such as `getNamedType`, are not.
+import type {
+  FieldNode,
+  GraphQLFieldMap,
+  GraphQLLeafType,
+  GraphQLNamedType,
+  GraphQLResolveInfo,
+  GraphQLType,
+  SelectionSetNode,
+} from 'graphql';
 
-export interface GraphqlType {
-  name?: string;
-  /** Lists and non-null types. */
-  ofType?: GraphqlType;
-  getFields?(): Record<string, { type: GraphqlType } | undefined>;
-  /** Unions and interfaces. */
-  resolveType?: (value: unknown, ...rest: unknown[]) => unknown;
-  /** Scalars and enums. */
-  serialize?(value: unknown): unknown;
-  parseValue?(value: unknown): unknown;
+export type Info = GraphQLResolveInfo;
+
+export function namedType(type: GraphQLType): GraphQLNamedType {
+  return 'ofType' in type ? namedType(type.ofType) : type;
 }
 
-export interface Schema {
-  getTypeMap(): Record<string, GraphqlType | undefined>;
+/** A scalar or an enum. */
+export function isLeaf(type: GraphQLNamedType): type is GraphQLLeafType {
+  return 'serialize' in type;
 }
 
-export interface Selection {
-  kind: string;
-  name?: { value: string };
-  selectionSet?: { selections: readonly Selection[] };
+export function isBuiltIn({ name }: GraphQLNamedType): boolean {
+  return ['String', 'ID', 'Int', 'Float', 'Boolean'].includes(name) || name.startsWith('__');
 }
 
-export interface Info {
-  fieldName: string;
-  fieldNodes: readonly Selection[];
-  fragments: Record<string, Selection>;
-  returnType: GraphqlType;
-  schema: Schema;
-}
-
-export function namedType(type: GraphqlType | undefined): GraphqlType | undefined {
-  return type?.ofType ? namedType(type.ofType) : type;
+export function fieldsOf(type: GraphQLNamedType): GraphQLFieldMap<unknown, unknown> {
+  return 'getFields' in type ? (type.getFields() as GraphQLFieldMap<unknown, unknown>) : Object.create(null);
 }
 
 /** The fields that a query asks for below these ones, through any fragments. */
-export function selectedBelow(parents: readonly Selection[], info: Info): Map<string, Selection[]> {
-  const byName = new Map<string, Selection[]>();
-  const scopes = new Set(parents);
+export function selectedBelow(parents: readonly FieldNode[], info: Info): Map<string, FieldNode[]> {
+  const byName = new Map<string, FieldNode[]>();
+  const scopes = new Set<{ selectionSet?: SelectionSetNode }>(parents);
   for (const scope of scopes) {
     for (const selection of scope.selectionSet?.selections ?? []) {
-      const name = selection.name?.value ?? '';
-      if (selection.kind !== 'Field')
-        scopes.add(selection.kind === 'FragmentSpread' ? info.fragments[name]! : selection);
-      else if (!byName.get(name)?.push(selection)) byName.set(name, [selection]);
+      if (selection.kind === 'InlineFragment') scopes.add(selection);
+      else if (selection.kind === 'FragmentSpread') scopes.add(info.fragments[selection.name.value]!);
+      else if (!byName.get(selection.name.value)?.push(selection)) byName.set(selection.name.value, [selection]);
     }
   }
   return byName;
