@@ -59,7 +59,7 @@ for (const [name, [url, createStore]] of Object.entries(CONNECTIONS)) {
     it('is not blocked by a frozen owner that holds a lock on the same row', async () => {
       const { one, two, book, rows, stores } = await start();
       const { pass, reached, open } = gate();
-      vi.spyOn(stores[0], 'isOwner').mockResolvedValue(true); // A frozen process notices nothing.
+      vi.spyOn(stores[0].transactions, 'isOwner').mockResolvedValue(true); // A frozen process notices nothing.
       const frozen = book(one, { inside: pass, lease: 500, maxRunTime: 1 });
       await reached;
       expect(await book(two)).toBe('k');

@@ -1,3 +1,6 @@
+import { type PgClient, type PgPool, sizeOf, sparePool } from '../../patches/pg-pool.js';
+import { isContention } from './failures.js';
+
 /** Runs one statement with `$1`-style parameters and resolves to its rows. */
 export type PostgresQuery = (sql: string, parameters: unknown[]) => Promise<unknown[]>;
 
@@ -10,6 +13,10 @@ export interface PostgresAdapter<Transaction = unknown> {
   poolSize: number;
   /** Renews leases on a connection that the app's own work cannot use up. Default: `query`. */
   urgentQuery?: PostgresQuery;
+  /** Builds an index on a connection that the app does not need, with no time limit. Default: `query`. */
+  slowQuery?: PostgresQuery;
+  /** Whether the calling code runs inside a transaction that the app has opened by itself. */
+  isInTransaction?(): boolean;
   close?(): Promise<void>;
 }
 
@@ -19,52 +26,46 @@ export interface PostgresPool {
   readonly totalCount: number;
 }
 
-interface Queryable {
-  query(sql: string, parameters?: unknown[]): Promise<{ rows: unknown[] }>;
-  on(event: string, listener: unknown): this;
-  off(event: string, listener: unknown): this;
-}
-
-interface Pool extends Queryable {
-  options: { max: number; password?: unknown };
-  totalCount: number;
-  idleCount: number;
-  waitingCount: number;
-  connect(): Promise<Queryable & { release(destroy: boolean): void }>;
-  listeners(event: string): unknown[];
-  end(): Promise<void>;
-}
-
-export const LOCK_TIMEOUT = '55P03';
-
 /** A lost connection also fails its next query. Its `error` event only needs a listener, or the process ends. */
-function ignore(): void {}
+export function ignore(): void {}
 
-function queryOn(target: Queryable): PostgresQuery {
-  return async (sql, parameters) => (await target.query(sql, parameters)).rows;
+export function queryOn(client: PgClient): PostgresQuery {
+  return async (sql, parameters) => (await client.query(sql, parameters)).rows;
+}
+
+/** Not `pool.query`, which closes its connection after a lock timeout and then lets the retry jump the queue. */
+async function queryOnPool(pool: PgPool, sql: string, parameters: unknown[]): Promise<unknown[]> {
+  const client = (await pool.connect()).on('error', ignore);
+  let isSound = true;
+  try {
+    return (await client.query(sql, parameters)).rows;
+  } catch (error) {
+    isSound = isContention(error);
+    throw error;
+  } finally {
+    (isSound ? client.off('error', ignore) : client).release(!isSound);
+  }
 }
 
 /** The adapter for a `pg` pool. For an ORM that is built on one, spread it and replace `transaction`. */
 export function poolAdapter(source: PostgresPool): PostgresAdapter {
-  const pool = source as unknown as Pool;
-  let spare: Pool | undefined;
+  const pool = source as unknown as PgPool;
+  const poolSize = sizeOf(pool);
+  let spare: PgPool | undefined;
+  let slowClient: PgClient | undefined;
   return {
-    poolSize: pool.options.max,
-    query: queryOn(pool),
+    poolSize,
+    query: (sql, parameters) => queryOnPool(pool, sql, parameters),
 
-    async urgentQuery(sql: string, parameters: unknown[]): Promise<unknown[]> {
-      const isFull = pool.totalCount - pool.idleCount + pool.waitingCount >= pool.options.max;
-      // Not `pool.query`, which closes its connection after a lock timeout and then lets the retry jump the queue.
-      const client = (await (isFull ? (spare ??= spareFor(pool)) : pool).connect()).on('error', ignore);
-      let isSound = true;
-      try {
-        return await queryOn(client)(sql, parameters);
-      } catch (error) {
-        isSound = (error as { code?: unknown }).code === LOCK_TIMEOUT;
-        throw error;
-      } finally {
-        (isSound ? client.off('error', ignore) : client).release(!isSound);
-      }
+    urgentQuery(sql: string, parameters: unknown[]): Promise<unknown[]> {
+      const isFull = pool.totalCount - pool.idleCount + pool.waitingCount >= poolSize;
+      return queryOnPool(isFull ? (spare ??= sparePool(pool)) : pool, sql, parameters);
+    },
+
+    async slowQuery(sql: string, parameters: unknown[]): Promise<unknown[]> {
+      const own = sparePool(pool, { statement_timeout: undefined, query_timeout: undefined, lock_timeout: undefined });
+      own.on('connect', (client: PgClient) => (slowClient = client));
+      return queryOnPool(own, sql, parameters).finally(() => own.end());
     },
 
     async transaction(work: (client: unknown, query: PostgresQuery) => Promise<void>): Promise<void> {
@@ -82,19 +83,8 @@ export function poolAdapter(source: PostgresPool): PostgresAdapter {
     },
 
     async close(): Promise<void> {
-      spare?.end().catch(ignore);
-      spare = undefined;
+      for (const own of [spare, slowClient]) own?.end().catch(ignore);
+      spare = slowClient = undefined;
     },
   };
-}
-
-/** One more connection, set up like the pool's own, that closes when it is idle. */
-function spareFor(pool: Pool): Pool {
-  const { options } = pool;
-  const Twin = pool.constructor as new (options: object) => Pool;
-  const limits = { max: 1, min: 0, idleTimeoutMillis: 10_000, allowExitOnIdle: true };
-  // pg hides the password from a spread.
-  const spare = new Twin({ ...options, password: options.password, ...limits }).on('error', ignore);
-  for (const listener of pool.listeners('connect')) spare.on('connect', listener);
-  return spare;
 }

@@ -1,13 +1,24 @@
-import type { Lock } from '../lock.service.js';
+import type { HeldRecord, IsolationLevel } from '../lock.service.js';
 import type { PostgresAdapter, PostgresQuery } from './postgres-adapter.js';
+import type { Names } from './schema.js';
 import { Semaphore } from './semaphore.js';
-import type { Statements } from './statements.js';
+import type { StatementRunner } from './statement-runner.js';
+import { type TransactionStatements, transactionStatementsFor } from './transaction-statements.js';
 
 const MAX_CHECK_INTERVAL = 1000;
+const ISOLATION_LEVELS: IsolationLevel[] = ['read committed', 'repeatable read', 'serializable'];
 
-export interface Held {
-  key: string;
-  lock: Lock;
+/** A row of the entries table that waits for a transaction's entry. A takeover deletes it. */
+export interface Reservation {
+  place: number;
+  /** When the lease ends, in seconds on the server's clock. */
+  lockedUntil: string;
+}
+
+/** What the work may change with `set local`, and the store's own statement needs as it was. */
+interface Settings {
+  role: string;
+  searchPath: string;
 }
 
 /** Rolls a transaction back. */
@@ -16,21 +27,31 @@ class NotTheOwner extends Error {}
 /** Commits the app's writes together with a record's entry, for the record's owner only. */
 export class PostgresTransactions {
   private readonly slots: Semaphore;
+  private readonly sql: TransactionStatements;
 
   constructor(
     private readonly database: PostgresAdapter,
-    private readonly sql: Statements,
-    private readonly isOwner: (held: Held) => Promise<boolean>,
+    private readonly runner: StatementRunner,
+    names: Names,
+    private readonly reserve: (held: HeldRecord) => Promise<Reservation | undefined>,
   ) {
     this.slots = new Semaphore(Math.max(1, database.poolSize - 1));
+    this.sql = transactionStatementsFor(names);
   }
 
-  async run(work: (db: unknown) => Promise<string>, held: Held | undefined): Promise<boolean> {
-    const inside = async (db: unknown, query: PostgresQuery): Promise<void> => {
-      await (held ? this.fenced(() => work(db), query, held) : work(db));
-    };
+  async run(work: (db: unknown) => Promise<string>, held?: HeldRecord, isolation?: IsolationLevel): Promise<boolean> {
+    if (isolation !== undefined && !ISOLATION_LEVELS.includes(isolation)) {
+      throw new TypeError(`"isolation" must be one of: ${ISOLATION_LEVELS.join(', ')}.`);
+    }
     try {
-      await this.slots.run(() => this.database.transaction(inside));
+      await this.slots.run(async () => {
+        const reservation = held && (await this.reserve(held));
+        if (held && !reservation) throw new NotTheOwner();
+        await this.database.transaction(async (db, query) => {
+          if (isolation) await query(`set transaction isolation level ${isolation}`, []);
+          await (reservation ? this.fenced(() => work(db), query, held, reservation) : work(db));
+        });
+      });
       return true;
     } catch (error) {
       if (error instanceof NotTheOwner) return false;
@@ -38,17 +59,23 @@ export class PostgresTransactions {
     }
   }
 
-  private async fenced(work: () => Promise<string>, query: PostgresQuery, held: Held): Promise<void> {
-    const { owner, lease, ttl } = held.lock;
-    if ((await query(this.sql.enter, [held.key, owner])).length === 0) throw new NotTheOwner();
+  private async fenced(
+    work: () => Promise<string>,
+    query: PostgresQuery,
+    held: HeldRecord,
+    { place, lockedUntil }: Reservation,
+  ): Promise<void> {
+    const record = [held.key, held.lock.owner];
+    const [ours] = (await query(this.sql.enter, [...record, lockedUntil])) as Settings[];
+    if (!ours) throw new NotTheOwner();
     const entry = await this.whileOwner(work(), held);
-    const patience = String(Math.min(lease, 2 ** 31 - 1));
-    if ((await query(this.sql.leave, [held.key, owner, lease, ttl, entry, patience])).length === 0)
-      throw new NotTheOwner();
+    const [theirs] = (await query(this.sql.switchSettings, [ours.role, ours.searchPath])) as [Settings];
+    const filled = await query(this.sql.leave, [...record, String(place), entry, theirs.role, theirs.searchPath]);
+    if (filled.length === 0) throw new NotTheOwner();
   }
 
   /** Work that hangs past its lease would keep its slot and its connection for good. */
-  private whileOwner(work: Promise<string>, held: Held): Promise<string> {
+  private whileOwner(work: Promise<string>, held: HeldRecord): Promise<string> {
     return new Promise((resolve, reject) => {
       let timer: NodeJS.Timeout | undefined;
       const check = async (): Promise<void> => {
@@ -61,5 +88,9 @@ export class PostgresTransactions {
         timer = undefined;
       });
     });
+  }
+
+  private async isOwner({ key, lock }: HeldRecord): Promise<boolean> {
+    return (await this.runner.run(this.sql.owns, [key, lock.owner], 'urgentQuery')).length > 0;
   }
 }

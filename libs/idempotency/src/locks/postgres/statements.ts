@@ -1,123 +1,188 @@
+import { HEAD_LENGTH } from '../lock.service.js';
+import type { Names } from './schema.js';
+
 export const SWEEP_SIZE = 1000;
 
-/** `now()` stands still for the length of a transaction. */
-const NOW = 'statement_timestamp()';
+/** Each append rewrites the row. Past this many bytes, entries become rows of their own. */
+const MAX_INLINE_BYTES = 8192;
 
-const after = (milliseconds: string): string => `${NOW} + (${milliseconds}) * interval '1 millisecond'`;
+/** `now()` stands still for the length of a transaction. */
+export const NOW = 'statement_timestamp()';
+
+/** For this transaction only. Every other setting already waits for the disk, and some for more. */
+export const COMMIT_SYNCHRONOUSLY = `set_config('synchronous_commit', coalesce(nullif(current_setting('synchronous_commit'), 'off'), 'on'), true)`;
+
+/** A condition that is always true. A write that meets a locked row gives up soon, so that it holds up no other. */
+const WRITE_SETTINGS = `${COMMIT_SYNCHRONOUSLY} <> set_config('lock_timeout', '50', true)`;
+
+const IS_LIVE = `r.expires_at > ${NOW}`;
+const IS_LOCKED = `r.locked_until > ${NOW}`;
+
+const milliseconds = (count: string): string => `${count}::float8 * interval '1 millisecond'`;
+const inMilliseconds = (interval: string): string => `(extract(epoch from ${interval}) * 1000)::float8`;
+
+/** A lease gets 1% more than was asked for. Renewals within that margin change no indexed column, which is cheaper. */
+const leaseEnd = (lease: string): string => `${NOW} + ${milliseconds(`1.01 * ${lease}`)}`;
+
+/** Takes the lease as `$3` and the ttl as `$4`. A lease that its owner has ended stays ended. */
+const RENEWED_UNTIL = `
+  case when is_released or locked_until between ${NOW} + ${milliseconds('$3')} and ${leaseEnd('$3')}
+  then locked_until else ${leaseEnd('$3')} end`;
+const RENEW = `
+  locked_until = ${RENEWED_UNTIL}, expires_at = ${RENEWED_UNTIL} + ${milliseconds('$4')},
+  is_released = is_released or $3::float8 = 0`;
+
+/** Batches pass `$2` as a JSON object from `<owner> <key>` to text. That is much quicker to plan than a join. */
+const TEXT_FOR_OWNER = `($2::jsonb ->> (owner || ' ' || key))`;
 
 /** The advisory lock by which an owner's open transactions are found. It ends with the transaction. */
-const tag = (owner: string): string => `hashtextextended(${owner}, 0)`;
+export const tag = (owner: string): string => `hashtextextended(${owner}, 0)`;
 
 export type Statements = Record<
-  | 'check'
-  | 'create'
   | 'claim'
+  | 'peek'
   | 'read'
   | 'extend'
+  | 'addEntry'
   | 'finish'
   | 'remove'
   | 'evict'
   | 'takeOver'
-  | 'owns'
-  | 'enter'
-  | 'leave'
-  | 'sweep',
+  | 'list'
+  | 'dropEntries'
+  | 'sweepEntries'
+  | 'sweepRecords',
   string
 >;
 
-/** Every statement stands alone, with no session state, and is a `select`, whose rows all ORMs return alike. */
-export function statementsFor(tableName: string): Statements {
-  if (!/^([a-z_]\w{0,62}\.)?[a-z_]\w{0,51}$/i.test(tableName)) {
-    throw new TypeError('PostgresLockService: the "table" option must be a plain name, such as billing.idempotency.');
-  }
-  const table = tableName.replace(/\w+/g, '"$&"');
-  const index = `"${tableName.split('.').at(-1)}_expires_at"`;
-  const isLive = `r.expires_at > ${NOW}`;
-  const record = `r.key, r.owner, r.data, r.locked_until > ${NOW} as locked`;
-  const relock = `locked_until = ${after('$3::float8')}, expires_at = ${after('$3::float8 + $4::float8')}`;
-  const extend = (condition: string): string => `
+/**
+ * A record's data is the `data` of its row, followed by its owner's first `entry_count` rows in the entries table.
+ * Every statement stands alone, with no session state, and is a `select`, whose rows all ORMs return alike.
+ */
+export function statementsFor({ records, entries }: Names): Statements {
+  const peek = `
+    select key, owner, ${IS_LOCKED} as locked, entry_count > 0 as "hasEntries",
+      case when ${IS_LOCKED} then substr(data, 1, ${HEAD_LENGTH}) else data end as data
+    from ${records} r where key = any($1::text[]) and ${IS_LIVE}`;
+  const ownEntries = `${entries} e where e.key = r.key and e.owner = r.owner collate "C" and e.place <= r.entry_count`;
+  const joined = `coalesce(string_agg(e.data, '' order by e.place), '')`;
+  const deleteOrphans = (filter: string, limit: number | 'all'): string => `
     with changed as (
-      update ${table} r set ${relock}, data = case $5::text when '' then data else data || $5::text end
-      where key = $1 and owner = $2 and ${isLive} and ${condition} returning 1
-    )`;
+      delete from ${entries} where ctid = any(array(
+        select ctid from ${entries} e
+        where ${filter} and not exists (select from ${records} r where r.key = e.key and r.owner = e.owner collate "C")
+        limit ${limit} for update skip locked
+      )) returning 1
+    )
+    select count(*)::int as count from changed`;
 
   return {
-    check: `select to_regclass('${table}') is not null as present, current_setting('server_encoding') as encoding`,
-
-    create: `
-      do $$ begin
-        perform pg_advisory_xact_lock(${tag(`'${table}'`)});
-        create table if not exists ${table} (
-          key text collate "C" primary key,
-          owner text not null,
-          data text not null,
-          locked_until timestamptz not null,
-          expires_at timestamptz not null
-        );
-        create index if not exists ${index} on ${table} (expires_at);
-      end $$`,
-
     // Reads first, so that a replay writes nothing and waits for no row lock. Inserts in order, against deadlocks.
     claim: `
-      with found as (
-        select ${record} from ${table} r where key = any($1::text[]) and ${isLive}
-      ), created as (
-        insert into ${table} as r (key, owner, data, locked_until, expires_at)
-        select distinct on (key) key, owner, data, ${after('lease')}, ${after('lease + ttl')}
+      with found as (${peek}), created as (
+        insert into ${records} as r (key, owner, data, locked_until, expires_at)
+        select distinct on (key) key, owner, data, ${leaseEnd('lease')}, ${leaseEnd('lease')} + ${milliseconds('ttl')}
         from unnest($1::text[], $2::text[], $3::text[], $4::float8[], $5::float8[]) as wanted (key, owner, data, lease, ttl)
-        where key not in (select key from found)
+        where key not in (select key from found) and ${WRITE_SETTINGS}
         order by key
         on conflict (key) do update
-        set owner = excluded.owner, data = excluded.data, locked_until = excluded.locked_until, expires_at = excluded.expires_at
-        where not ${isLive}
+        set owner = excluded.owner, data = excluded.data, locked_until = excluded.locked_until,
+          expires_at = excluded.expires_at, claimed_at = default, entry_count = 0, is_released = false
+        where not ${IS_LIVE}
         returning key, owner
       )
-      select * from found union all select key, owner, null, true from created`,
+      select * from found union all select key, owner, true, false, null from created`,
 
-    read: `select ${record} from ${table} r where key = any($1::text[]) and ${isLive}`,
+    peek,
 
-    // Renewals may share one connection, so one that meets a locked row makes way for the others and is tried again.
-    extend: `${extend(`(select set_config('lock_timeout', '50', true)) is not null`)} select 1 from changed`,
+    read: `
+      select key, owner, ${IS_LOCKED} as locked, data || (select ${joined} from ${ownEntries}) as data
+      from ${records} r where key = any($1::text[]) and ${IS_LIVE}`,
+
+    // Leaves out a record whose entry has to go to the entries table.
+    extend: `
+      with changed as (
+        update ${records} r set ${RENEW}, data = case ${TEXT_FOR_OWNER} when '' then data else data || ${TEXT_FOR_OWNER} end
+        where key = any($1::text[]) and ${IS_LIVE} and ${WRITE_SETTINGS} and (
+          ${TEXT_FOR_OWNER} = '' or entry_count = 0 and octet_length(data) + octet_length(${TEXT_FOR_OWNER}) <= ${MAX_INLINE_BYTES}
+        )
+        returning key
+      )
+      select key from changed`,
+
+    // With a null entry, it reserves the row for a transaction to fill, which needs a lease that still runs.
+    addEntry: `
+      with changed as (
+        update ${records} r set ${RENEW}, entry_count = entry_count + 1
+        where key = $1 and owner = $2 and ${IS_LIVE} and ($5::text is not null or ${IS_LOCKED}) and ${WRITE_SETTINGS}
+        returning key, owner, entry_count, locked_until
+      ), added as (
+        insert into ${entries} (key, owner, place, data) select key, owner, entry_count, $5::text from changed
+        on conflict (key, owner, place) do update set data = excluded.data
+      )
+      select entry_count as place, extract(epoch from locked_until)::text as "lockedUntil" from changed`,
 
     finish: `
       with changed as (
-        update ${table} r set owner = '', data = done.data, locked_until = '-infinity', expires_at = ${after('done.ttl')}
-        from unnest($1::text[], $2::text[], $3::text[], $4::float8[]) with ordinality as done (key, owner, data, ttl, place)
-        where r.key = any($1::text[]) and r.key = done.key and r.owner = done.owner and ${isLive}
-        returning done.place
+        update ${records} r
+        set owner = '', data = ${TEXT_FOR_OWNER}, locked_until = '-infinity', expires_at = ${NOW} + ${milliseconds('$3')}
+        where key = any($1::text[]) and ${TEXT_FOR_OWNER} is not null and ${IS_LIVE} and ${WRITE_SETTINGS}
+        returning key, entry_count > 0 as "hasEntries"
       )
-      select place::int from changed`,
+      select * from changed`,
 
     remove: `
-      with changed as (delete from ${table} r where key = $1 and owner = $2 and ${isLive} returning 1)
-      select 1 from changed`,
-
-    // A frozen owner's open transaction can never commit, but its locks would block the successor.
-    evict: `
-      select pg_terminate_backend(l.pid) from ${table} r join pg_locks l
-      on l.locktype = 'advisory' and (l.classid::int8 << 32 | l.objid::int8) = ${tag('r.owner')}
-      where r.key = $1 and r.data = $2 and r.locked_until <= ${NOW}`,
-
-    takeOver: `
       with changed as (
-        update ${table} r set owner = $2, ${relock}, data = $5
-        where key = $1 and data = $6 and locked_until <= ${NOW} and ${isLive} returning 1
+        delete from ${records} r where key = $1 and owner = $2 and ${IS_LIVE} and ${WRITE_SETTINGS}
+        returning key, entry_count > 0 as "hasEntries"
+      )
+      select * from changed`,
+
+    // A frozen owner's open transaction must not commit, and its locks would block the successor.
+    evict: `
+      select pg_terminate_backend(l.pid) from ${records} r join pg_locks l
+      on l.locktype = 'advisory' and (l.classid::int8 << 32 | l.objid::int8) = ${tag('r.owner')}
+      where r.key = $1 and not ${IS_LOCKED}`,
+
+    // Locking the entries waits for a transaction that is filling one, and then reads what it wrote. An entry that
+    // is added meanwhile changes `entry_count`. Deleting the reserved rows keeps all other transactions from committing.
+    takeOver: `
+      with before as (
+        select owner, entry_count, (
+          select ${joined} from (select place, data from ${ownEntries} order by place for update) e
+        ) as entries
+        from ${records} r where key = $1 and not ${IS_LOCKED} and ${IS_LIVE} and ${WRITE_SETTINGS}
+      ), changed as (
+        update ${records} r
+        set owner = $2, data = $5, entry_count = 0, is_released = false,
+          locked_until = ${leaseEnd('$3')}, expires_at = ${leaseEnd('$3')} + ${milliseconds('$4')}
+        from before
+        where key = $1 and r.owner = before.owner and r.entry_count = before.entry_count
+          and r.data || before.entries = $6 and not ${IS_LOCKED}
+        returning 1
+      ), dropped as (
+        delete from ${entries} where key = $1 and exists (select from changed)
       )
       select 1 from changed`,
 
-    owns: `select 1 from ${table} where key = $1 and owner = $2 and locked_until > ${NOW}`,
+    // Behind `case`, the test of the key does not lead the planner away from the index of unfinished records.
+    list: `
+      select key, owner, round(${inMilliseconds('expires_at - locked_until')}) as ttl,
+        ceil(greatest(0, ${inMilliseconds(`${NOW} - locked_until`)})) as "idleFor",
+        to_char(claimed_at at time zone 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"') || ' ' || key as position
+      from ${records} r
+      where owner <> '' and (claimed_at, key) > ($2::timestamptz, $3::text)
+        and case when starts_with(key, $1::text) then strpos(substr(key, length($1::text) + 1), ':') = 0 and ${IS_LIVE} end
+      order by claimed_at, key limit $4`,
 
-    enter: `
-      select pg_advisory_xact_lock_shared(${tag('owner')})::text from ${table}
-      where key = $1 and owner = $2 and locked_until > ${NOW}`,
+    dropEntries: deleteOrphans('key = any($1::text[])', 'all'),
 
-    // From here to the commit the record's row is locked, so the server gives up on a client that goes silent.
-    leave: `${extend('true')} select set_config('idle_in_transaction_session_timeout', $6, true) from changed`,
+    sweepEntries: deleteOrphans('true', SWEEP_SIZE),
 
-    sweep: `
+    sweepRecords: `
       with changed as (
-        delete from ${table} where key = any(array(
-          select key from ${table} r where r.expires_at <= ${NOW} order by expires_at limit ${SWEEP_SIZE} for update skip locked
+        delete from ${records} where key = any(array(
+          select key from ${records} where expires_at <= ${NOW} order by expires_at limit ${SWEEP_SIZE} for update skip locked
         )) returning 1
       )
       select count(*)::int as count from changed`,

@@ -1,0 +1,68 @@
+import { AsyncResource } from 'node:async_hooks';
+import { isBadValue, isContention } from './failures.js';
+import { Migration } from './migration.js';
+import type { PostgresAdapter } from './postgres-adapter.js';
+import type { Names } from './schema.js';
+
+const MAX_TRIES = 100;
+
+/** Which of the adapter's methods sends a statement. */
+export type Route = 'query' | 'urgentQuery' | 'slowQuery';
+
+export interface KeyedRow {
+  key: string;
+}
+
+/** Sends the store's own statements: once the tables are ready, and outside any transaction of the app's. */
+export class StatementRunner {
+  readonly migration: Migration;
+  private readonly bootContext = new AsyncResource('PostgresLockService');
+
+  constructor(
+    private readonly database: PostgresAdapter,
+    names: Names,
+    createTable: boolean,
+  ) {
+    this.migration = new Migration({
+      names,
+      createTable,
+      query: (sql, parameters) => this.send(sql, parameters, 'query'),
+      slowQuery: (sql, parameters) => this.send(sql, parameters, 'slowQuery'),
+    });
+  }
+
+  /** A statement that lost a race for a row has changed nothing, so it is sent again. */
+  async run<Row>(sql: string, parameters: unknown[], route: Route = 'query', tries = MAX_TRIES): Promise<Row[]> {
+    if (!this.migration.isReady) await this.migration.prepare();
+    for (;;) {
+      try {
+        return (await this.send(sql, parameters, route)) as Row[];
+      } catch (error) {
+        if (!isContention(error) || --tries === 0) throw error;
+      }
+    }
+  }
+
+  /** Sends the calls as one statement, and gives each its key's row. If one call fails it, each is sent by itself. */
+  async runBatch<Call extends KeyedRow, Row extends KeyedRow>(
+    sql: string,
+    calls: Call[],
+    parametersOf: (calls: Call[]) => unknown[],
+    route: Route,
+  ): Promise<(Row | undefined | Promise<Row | undefined>)[]> {
+    try {
+      const rows = await this.run<Row>(sql, parametersOf(calls), route, 1);
+      const byKey = new Map(rows.map((row) => [row.key, row]));
+      return calls.map(({ key }) => byKey.get(key));
+    } catch (error) {
+      if (!isContention(error) && !isBadValue(error)) throw error;
+      return calls.map(async (call) => (await this.run<Row>(sql, parametersOf([call]), route))[0]);
+    }
+  }
+
+  /** An ORM may join whatever transaction its caller's async context holds, and a batch is no one caller's. */
+  private send(sql: string, parameters: unknown[], route: Route): Promise<unknown[]> {
+    const { database } = this;
+    return this.bootContext.runInAsyncScope(database[route] ?? database.query, database, sql, parameters);
+  }
+}

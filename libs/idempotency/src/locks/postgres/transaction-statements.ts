@@ -1,0 +1,38 @@
+import type { Names } from './schema.js';
+import { COMMIT_SYNCHRONOUSLY, NOW, tag } from './statements.js';
+
+export type TransactionStatements = Record<'owns' | 'enter' | 'switchSettings' | 'leave', string>;
+
+const SETTINGS = `current_setting('role') as role, current_setting('search_path') as "searchPath"`;
+
+const applySettings = (role: string, searchPath: string): string =>
+  `set_config('role', ${role}::text, true) as "newRole", set_config('search_path', ${searchPath}::text, true) as "newPath"`;
+
+/**
+ * A transaction writes only the entry that was reserved for it, and as a rule reads nothing of the store's.
+ * So renewals and other steps cause no serialization failure, at any isolation level.
+ */
+export function transactionStatementsFor({ records, entries }: Names): TransactionStatements {
+  const owns = `select 1 from ${records} where key = $1::text and owner = $2::text and locked_until > ${NOW}`;
+  return {
+    owns,
+
+    // Looks at the record only if the lease that came with the reservation, `$3`, has run out since.
+    enter: `
+      select pg_advisory_xact_lock_shared(${tag('$2::text')})::text as tag, ${SETTINGS}
+      where case when extract(epoch from ${NOW}) < $3::text::numeric then true else exists (${owns}) end`,
+
+    // Columns are computed from left to right, so it returns the settings that it replaces.
+    switchSettings: `select ${SETTINGS}, ${applySettings('$1', '$2')}`,
+
+    // Unlike an update, an upsert takes no predicate lock. If the reserved row is gone, it inserts a null.
+    // The work's own settings come back for its deferred triggers.
+    leave: `
+      with filled as (
+        insert into ${entries} as e (key, owner, place) values ($1::text, $2::text, $3::text::int)
+        on conflict (key, owner, place) do update set data = $4::text where e.data is null
+        returning data
+      )
+      select ${COMMIT_SYNCHRONOUSLY} as commit, ${applySettings('$5', '$6')} from filled where data is not null`,
+  };
+}
