@@ -6,7 +6,7 @@ const source = fileURLToPath(new URL('libs/idempotency/src', import.meta.url));
 export default defineConfig({
   test: {
     include: ['{libs,apps,test}/**/*.spec.ts'],
-    exclude: ['test/package/**'],
+    exclude: ['test/brokers/**', 'test/package/**'],
     globalSetup: 'test/support/global-setup.mjs',
     testTimeout: 30_000,
     hookTimeout: 60_000,

@@ -41,14 +41,14 @@ export async function unusedPort() {
   return port;
 }
 
-function newFolder({ uid, gid } = {}) {
+export function newFolder({ uid, gid } = {}) {
   const folder = fs.mkdtempSync(join(tmpdir(), 'nestjs-idempotent-'));
   if (uid) fs.chownSync(folder, uid, gid);
   return folder;
 }
 
-async function serve(program, args, { folder, readyText, signal, user }) {
-  const child = spawn(locate(program) ?? program, args.map(String), { cwd: folder, ...user });
+export async function serve(program, args, { folder, env, readyText, signal, user }) {
+  const child = spawn(locate(program) ?? program, args.map(String), { cwd: folder, env, ...user });
   const exit = once(child, 'exit');
   const halt = () => child.kill(signal);
   process.setMaxListeners(100).on('exit', halt);
