@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { createRequire } from 'node:module';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ApolloDriver } from '@nestjs/apollo';
-import { ClassSerializerInterceptor, UseInterceptors } from '@nestjs/common';
+import { ClassSerializerInterceptor, ForbiddenException, HttpException, UseInterceptors } from '@nestjs/common';
 import {
   Args,
   createUnionType,
@@ -16,14 +16,15 @@ import {
   ResolveField,
   Resolver,
 } from '@nestjs/graphql';
+import { MercuriusDriver } from '@nestjs/mercurius';
 import { Exclude } from 'class-transformer';
 import { CurrentOperation, Idempotent, OutcomeUnknownError } from 'nestjs-idempotent';
 import { timeout } from 'rxjs';
-import { beforeEach, expect, it, vi } from 'vitest';
-import { boot, gate, onPlatforms } from '../support/app.js';
+import { beforeEach, describe, expect, it, vi } from 'vitest';
+import { boot, gate } from '../support/app.js';
 
 // The copy that Nest loads, not one that Vitest has transformed.
-const { GraphQLScalarType } = createRequire(import.meta.url)('graphql');
+const { GraphQLError, GraphQLScalarType } = createRequire(import.meta.url)('graphql');
 
 const effect = vi.fn();
 beforeEach(() => void effect.mockReset());
@@ -127,9 +128,29 @@ const Slow = createUnionType({
   resolveType: async (value) => (value instanceof Party ? 'Account' : Promise.reject(new Error('lookup failed'))),
 });
 
+const forbidden = () => Object.assign(new Error('not yours'), { extensions: { code: 'FORBIDDEN' } });
+const nullable = Field(() => String, { nullable: true });
+
+@ObjectType()
+class Refusals {
+  @Field(() => String) id = randomUUID();
+  @nullable extended = Promise.reject(forbidden());
+  @nullable nest = Promise.reject(new ForbiddenException('not yours'));
+  @nullable teapot = Promise.reject(new HttpException({ reason: 'short' }, 418));
+  @nullable graphql = Promise.reject(new GraphQLError('not yours', { extensions: { code: 'FORBIDDEN', need: ['a'] } }));
+  @nullable text = Promise.reject('no error');
+  @nullable held = forbidden();
+  @nullable get thrown() {
+    throw this.held;
+  }
+}
+
 @Resolver()
 @Idempotent()
 class Payments {
+  @Mutation(() => Refusals) refuse() {
+    return new Refusals();
+  }
   @Mutation(() => Transfer) transfer() {
     return new Transfer();
   }
@@ -169,9 +190,13 @@ class Payments {
   }
 }
 
-onPlatforms((platform) => {
+describe.each([
+  ['Apollo', 'express', { driver: ApolloDriver, playground: false }],
+  ['Apollo', 'fastify', { driver: ApolloDriver, playground: false }],
+  ['Mercurius', 'fastify', { driver: MercuriusDriver }],
+])('with %s on %s', (driverName, platform, driver) => {
   async function start() {
-    const imports = [GraphQLModule.forRoot({ driver: ApolloDriver, autoSchemaFile: true, playground: false })];
+    const imports = [GraphQLModule.forRoot({ ...driver, autoSchemaFile: true })];
     const app = await boot({ platform, imports, providers: [Payments, TransferFields] });
     return {
       ...app,
@@ -220,6 +245,20 @@ onPlatforms((platform) => {
     const rest = { metadata: { order: [7] }, total: '49 usd', lazy: 1, customer: 'Ann', owner: { id: 'acct_1' } };
     expect(first).toEqual({ data: { transfer: { ...rest, from: { id: 'party' }, to: { name: expect.any(String) } } } });
     expect([await ask(query), effect.mock.calls.length]).toEqual([first, 1]);
+  });
+
+  it('replays the error of a field as it was', async () => {
+    const { ask } = await start();
+    const query = 'mutation { refuse { id extended nest teapot graphql text held thrown } }';
+    const byField = ({ data, errors }) => ({
+      ...data,
+      ...Object.fromEntries(errors.map((error) => [error.path[1], error])),
+    });
+    const [first, retry] = [byField(await ask(query)), byField(await ask(query))];
+    // Mercurius gives Nest's exceptions no code.
+    for (const name of ['extended', 'graphql', 'held', 'thrown', ...(driverName === 'Apollo' ? ['nest'] : [])])
+      expect(retry[name]).toMatchObject({ message: 'not yours', extensions: { code: 'FORBIDDEN' } });
+    expect(retry).toEqual(first);
   });
 
   it('replays a union whose resolveType is async', async () => {
