@@ -1,5 +1,10 @@
 // Checked by the type checker alone.
 import type { Jsonified } from 'nestjs-idempotent';
+import type { Readable } from 'node:stream';
+import type { QueryResult } from 'pg';
+import type Stripe from 'stripe';
+import type { BaseEntity } from 'typeorm';
+import type { Storable } from '../../libs/idempotency/src/records/json.js';
 import { expectTypeOf } from 'vitest';
 
 interface Payment {
@@ -23,3 +28,58 @@ expectTypeOf<Jsonified<void>>().toBeVoid();
 expectTypeOf<Jsonified<bigint>>().toBeNever();
 expectTypeOf<Jsonified<{ data: unknown }>>().toEqualTypeOf<{ data: unknown }>();
 expectTypeOf<Jsonified<{ data: any }>>().toHaveProperty('data');
+expectTypeOf<Jsonified<{ id: 1; lines: Promise<string[]>; cancel?(): void }>>().toEqualTypeOf<{ id: 1 }>();
+
+declare const operation: {
+  step<Result>(
+    name: string,
+    work: ((key: string) => Result | PromiseLike<Result>) & Storable<Result>,
+  ): Promise<Jsonified<Result>>;
+};
+declare const stripe: Stripe;
+declare function make<Value>(): Promise<Value>;
+
+declare class Customer extends BaseEntity {
+  id: string;
+  orders: { customer: Customer; lines: Promise<string[]> }[];
+  get label(): string;
+}
+
+declare class Vault {
+  protected secret: string;
+  open(): string;
+}
+
+export async function ordinaryResults<Free, Bound extends { id: string }>(free: () => Promise<Free>, bound: Bound) {
+  expectTypeOf(await operation.step('a', (key) => key)).toBeString();
+  expectTypeOf(await operation.step('a', async () => {})).toBeVoid();
+  expectTypeOf(await operation.step('a', make<any>)).toBeAny();
+  expectTypeOf(await operation.step('a', () => new Date())).toBeString();
+  expectTypeOf((await operation.step('a', () => make<Customer>())).label).toBeString();
+  expectTypeOf((await operation.step('a', () => stripe.paymentIntents.retrieve('pi'))).id).toBeString();
+  await operation.step('a', () => stripe.charges.list());
+  await operation.step('a', () => make<QueryResult>());
+  await operation.step('a', () => make<unknown>());
+  await operation.step('a', () => make<object | Record<string, unknown> | Record<string, any> | string[] | null>());
+  await operation.step('a', () => ({}));
+  await operation.step('a', () => Buffer.from('a'));
+  await operation.step('a', () => Promise.reject(new Error('never')));
+  await operation.step('a', free);
+  await operation.step('a', () => bound);
+  await operation.step('a', async () => ({ bound, items: [await free()] }));
+}
+
+export async function resultsWithNoData() {
+  // @ts-expect-error
+  await operation.step('a', (key) => fetch(key));
+  // @ts-expect-error
+  await operation.step('a', () => make<Response | undefined>());
+  // @ts-expect-error
+  await operation.step('a', () => make<Readable>());
+  // @ts-expect-error
+  await operation.step('a', () => make<{ files: { body: ReadableStream }[] }>());
+  // @ts-expect-error
+  await operation.step('a', () => make<Vault>());
+  // @ts-expect-error
+  await operation.step('a', () => new Map<string, string>());
+}

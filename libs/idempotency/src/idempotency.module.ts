@@ -17,6 +17,7 @@ import { FastifyHook } from './nest/fastify-hook.js';
 import { HandlerSurvey } from './nest/handler-survey.js';
 import { FarEndModule, Lifecycle } from './nest/lifecycle.js';
 import { Routes } from './nest/routes.js';
+import { loadClassTransformer } from './patches/class-transformer.js';
 import { moduleSettings, SETTINGS, type Settings } from './settings.js';
 
 export type IdempotencyModuleAsyncOptions = ConfigurableModuleAsyncOptions<IdempotencyModuleOptions, 'create'>;
@@ -29,6 +30,7 @@ const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } = new ConfigurableModule
 @Module({
   imports: [FarEndModule],
   providers: [
+    { provide: loadClassTransformer, useFactory: loadClassTransformer },
     { provide: SETTINGS, inject: [MODULE_OPTIONS_TOKEN], useFactory: moduleSettings },
     { provide: LockService, inject: [SETTINGS, ModulesContainer], useFactory: chooseStore },
     {

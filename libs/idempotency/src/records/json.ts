@@ -1,8 +1,16 @@
+import { Stream } from 'node:stream';
 import { types } from 'node:util';
+import { isObservable } from 'rxjs';
 
 type Dropped = undefined | symbol | ((...args: never[]) => unknown);
 
-/** What `JSON.parse(JSON.stringify(value))` gives for a `Value`: a `Date` is a string, and methods are gone. */
+/** Methods, optional ones too, and an ORM's lazy relations. */
+type IsLeftOut<Field> = unknown extends Field ? false : [Field] extends [Dropped | PromiseLike<unknown>] ? true : false;
+
+/**
+ * What `JSON.parse(JSON.stringify(value))` gives for a `Value`: a `Date` is a string, and methods are gone.
+ * A getter is kept as the value that it had.
+ */
 export type Jsonified<Value> = unknown extends Value
   ? Value
   : Value extends { toJSON(): infer Json }
@@ -14,23 +22,98 @@ export type Jsonified<Value> = unknown extends Value
         : Value extends readonly unknown[]
           ? { -readonly [Index in keyof Value]: JsonifiedItem<Value[Index]> }
           : {
-              [Name in keyof Value as Value[Name] extends Dropped ? never : Exclude<Name, symbol>]: Jsonified<
+              [Name in keyof Value as IsLeftOut<Value[Name]> extends true ? never : Exclude<Name, symbol>]: Jsonified<
                 Value[Name]
               >;
             };
 
 type JsonifiedItem<Item> = Item extends Dropped ? null : Jsonified<Item>;
 
-function refuseLosses(_name: string, value: unknown): unknown {
-  if (types.isMap(value) || types.isSet(value)) throw new TypeError('it holds a Map or a Set');
+type HasNoData =
+  | { readonly bodyUsed: boolean; arrayBuffer(): unknown }
+  | { readonly size: number; arrayBuffer(): unknown }
+  | { readonly readable: boolean; pipe(...args: never[]): unknown }
+  | { readonly writable: boolean; end(...args: never[]): unknown }
+  | { pipe(...args: never[]): unknown; subscribe(...args: never[]): unknown }
+  | { getReader(...args: never[]): unknown }
+  | { getWriter(): unknown };
+
+/** Includes `true` if `Value` holds a response, a stream or a blob. Types can be endless, so it looks 3 levels down. */
+type HoldsNoData<Value, Above extends unknown[] = []> = unknown extends Value
+  ? false
+  : Value extends Dropped | string | number | boolean | null | { toJSON(): unknown }
+    ? false
+    : Value extends HasNoData
+      ? true
+      : Above['length'] extends 3
+        ? false
+        : HoldsNoData<Value extends readonly (infer Item)[] ? Item : Value[keyof Value], [...Above, Value]>;
+
+/** Includes `true` if `Value` has methods and nothing else, or is a collection that JSON would empty. */
+type IsOpaque<Value> = unknown extends Value
+  ? false
+  : Value extends ReadonlyMap<unknown, unknown> | ReadonlySet<unknown>
+    ? true
+    : Value extends readonly unknown[] | { toJSON(): unknown }
+      ? false
+      : Value extends object
+        ? [keyof Value, keyof Jsonified<Value>] extends [infer All, never]
+          ? [All] extends [never]
+            ? false
+            : true
+          : false
+        : false;
+
+/**
+ * Intersect it with the type of a function that returns `Result`: a result with no data of its own is then a type
+ * error. The lookup at the end is what lets a result of a generic type through.
+ */
+export type Storable<Result> = (true extends HoldsNoData<Result> | IsOpaque<Result>
+  ? { check: { error: 'This result has no data of its own. Return what you need of it.' } }
+  : { check: unknown })['check'];
+
+/** An instance of a class, from any realm, as opposed to an array or a plain object. */
+export function isInstance(value: object): boolean {
+  const prototype: unknown = Object.getPrototypeOf(value);
+  if (prototype === Object.prototype || prototype === null || Array.isArray(value)) return false;
+  return Object.getPrototypeOf(prototype) !== null;
+}
+
+/** An instance of a class that has no state at all, such as a DTO with no field set, is rightly `{}`. */
+function hasOnlyHiddenState(instance: object): boolean {
+  if (ArrayBuffer.isView(instance) && !types.isDataView(instance)) return false;
+  if (types.isBoxedPrimitive(instance)) return false;
+  if (instance instanceof Stream || isObservable(instance)) return true;
+  if (Object.values(instance).some((field) => typeof field !== 'function')) return false;
+  if (Reflect.ownKeys(instance).length > 0 || Symbol.toStringTag in instance) return true;
+  for (let level = instance; isInstance(level); level = Object.getPrototypeOf(level) as object) {
+    const prototype = Object.getPrototypeOf(level) as object;
+    // Private fields show nowhere but in the source.
+    if (Reflect.ownKeys(prototype).length > 1 || /[\s;{]#[\w$]+\s*[=;}\n]/.test(String(prototype.constructor)))
+      return true;
+  }
+  return false;
+}
+
+function refuseLoss(value: unknown): void {
   if (typeof value === 'number' && !Number.isFinite(value)) throw new TypeError(`it holds ${value}`);
-  return value;
+  if (typeof value !== 'object' || value === null || !isInstance(value)) return;
+  if (types.isMap(value) || types.isSet(value)) throw new TypeError('it holds a Map or a Set');
+  if (hasOnlyHiddenState(value)) {
+    throw new TypeError(`it holds an object with no data of its own (${value.constructor.name || 'unnamed'})`);
+  }
 }
 
 /** JSON, or no text for `undefined`. Throws where JSON would lose data without a word. */
-export function toJson(value: unknown): string {
+export function toJson(value: unknown, onObject?: (object: object) => void): string {
   if (typeof value === 'function' || typeof value === 'symbol') throw new TypeError(`it is a ${typeof value}`);
-  return JSON.stringify(value, refuseLosses) ?? '';
+  function check(this: Record<string, unknown>, name: string, json: unknown): unknown {
+    refuseLoss(json);
+    const beforeToJson = this[name];
+    if (typeof beforeToJson === 'object' && beforeToJson !== null) onObject?.(beforeToJson);
+    return json;
+  }
+  return JSON.stringify(value, check) ?? '';
 }
 
 export function fromJson(text: string): unknown {

@@ -1,18 +1,37 @@
-import { fromJson, toJson } from './json.js';
+import { applyNotes, type Note, type Notes, restoredFrom } from './apply-notes.js';
+import { fromJson, isInstance, toJson } from './json.js';
+import { takeNotes } from './take-notes.js';
 
 /** The result of a step or of `run()`, or the arguments of a durable method, as a record holds them. */
 export interface StoredResult {
   readonly json: string;
-  /** Which parts of it were instances of a class with serializer rules, if any were. */
+  /** What the JSON leaves out, if anything: the classes with serializer rules, and the values of getters. */
   readonly classes?: string;
 }
 
 /** Throws where the value could not be given back. */
 export function storeResult(value: unknown): StoredResult {
-  return { json: toJson(value) };
+  let isPlain = true;
+  const json = toJson(value, (object) => {
+    if (isInstance(object) ? !(object instanceof Date) : restoredFrom(object)) isPlain = false;
+  });
+  const notes = isPlain ? undefined : takeNotes(value);
+  return notes ? { json, classes: JSON.stringify(notes) } : { json };
+}
+
+/** As `storeResult`, but an `undefined` argument does not come back as `null`, which would skip its default. */
+export function storeArguments(args: readonly unknown[]): StoredResult {
+  const stored = storeResult(args);
+  const missing = args.flatMap((value, index): [string, Note][] =>
+    value === undefined ? [[String(index), { was: 'undefined' }]] : [],
+  );
+  if (missing.length === 0) return stored;
+  const notes = (stored.classes ? JSON.parse(stored.classes) : { classes: [], root: {} }) as Notes;
+  (notes.root.fields ??= []).push(...missing);
+  return { json: stored.json, classes: JSON.stringify(notes) };
 }
 
 /** Throws where this process cannot give a part of the value its serializer rules back. */
-export function restoreResult({ json }: StoredResult): unknown {
-  return fromJson(json);
+export function restoreResult({ json, classes }: StoredResult): unknown {
+  return classes ? applyNotes(fromJson(json), JSON.parse(classes) as Notes) : fromJson(json);
 }
