@@ -33,6 +33,7 @@ export interface TransformCall {
 export const TO_PLAIN = 1;
 
 type Kind = 'Exclude' | 'Expose' | 'Transform' | 'Type';
+export type Rules = [Kind, Rule][];
 type Table = Map<Class, Map<string | undefined, Rule | Rule[]>>;
 type Transform = NonNullable<Rule['transformFn']>;
 type Package = Record<Kind, (argument?: unknown) => PropertyDecorator> & { classToPlain(value: object): unknown };
@@ -76,7 +77,7 @@ function tableBehind(decorate: PropertyDecorator): Table {
 }
 
 /** The rules that serializing applies to a class: those of its base classes first, each in the order that it runs. */
-export function rulesOf(target: Class): [Kind, Rule][] {
+export function rulesOf(target: Class): Rules {
   const base = Object.getPrototypeOf(target) as Class;
   const own = [...(loaded?.tables ?? [])].flatMap(([kind, table]) =>
     [...(table.get(target)?.values() ?? [])].flatMap((rules) =>

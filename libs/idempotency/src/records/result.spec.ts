@@ -94,10 +94,18 @@ class Wide {
   }
 }
 
+class Page {
+  rows = [new Row()];
+  prices = [new Price()];
+  toJSON() {
+    return { rows: this.rows.map((row) => row.toJSON()), prices: instanceToPlain(this.prices) };
+  }
+}
+
 class Public extends OmitType(Member, ['id']) {}
 class AlsoPublic extends OmitType(Member, ['id']) {}
 
-describe.each([Member, Admin, Closed, Reopened, Document, Team, Price, Row, Wide, Public, AlsoPublic])(
+describe.each([Member, Admin, Closed, Reopened, Document, Team, Price, Row, Wide, Page, Public, AlsoPublic])(
   '%o',
   (Entity) => {
     const nested = () => ({ pages: [[{ entity: new Entity() }]], first: new Entity() });
@@ -118,6 +126,12 @@ describe.each([Member, Admin, Closed, Reopened, Document, Team, Price, Row, Wide
     });
   },
 );
+
+it("hides in the copies that a parent's toJSON() makes, and does not mix up their values", () => {
+  const page = Object.assign(new Page(), { rows: [new Row(), Object.assign(new Row(), { cents: 100 })] });
+  page.toJSON = () => ({ rows: page.rows.map((row) => row.toJSON()).toReversed(), prices: [] });
+  expect(sent(roundTrip(page)).rows).toEqual([{ cents: 1 }, { cents: 49 }]);
+});
 
 it('masks what the handler sets after the step', () => {
   const member = Object.assign(roundTrip(new Member()), { card: '5555555555554444' });

@@ -1,11 +1,11 @@
 import { types } from 'node:util';
-import { type Rule, rulesOf, serialize, TO_PLAIN } from '../patches/class-transformer.js';
-import { type Note, type Notes, type Output, outputFor, restoredFrom, withDates } from './apply-notes.js';
+import { rulesOf } from '../patches/class-transformer.js';
+import { type Note, type Notes, outputFor, restoredFrom, withDates } from './apply-notes.js';
 import { isInstance, toJson } from './json.js';
 import { type ClassName, classWithRules, nameOfClass } from './result-classes.js';
+import { needsNoRules, propertiesWith, transformed } from './result-rules.js';
 
 type Fields = Record<string, unknown> & { toJSON?: unknown };
-type Rules = ReturnType<typeof rulesOf>;
 
 /** A getter can make a new instance with the same getter each time. */
 const MAX_COMPUTED_DEPTH = 3;
@@ -30,59 +30,66 @@ class Walk {
   /** Counts the instances, such as ids, that come back without their methods. */
   private losses = 0;
 
-  note(value: unknown, place: Place): Note | undefined {
-    if (typeof value !== 'object' || value === null) return undefined;
+  /** `source` is what stood in the value's place before a `toJSON()` further up copied it. */
+  note(value: unknown, place: Place, source?: unknown): Note | undefined {
+    if (!isObject(value)) return undefined;
     if (types.isDate(value)) return place.isUnderRules ? { was: 'date' } : undefined;
     if (Buffer.isBuffer(value)) return place.isUnderRules ? { was: 'buffer' } : undefined;
+    const own = withDates(value) as Fields;
+    const data: unknown = typeof own.toJSON === 'function' ? own.toJSON() : own;
+    const isCopy = data === own && !isInstance(value) && isObject(source) && source !== value;
     this.ancestors.add(value);
-    const note = this.noteObject(withDates(value) as Fields, place);
+    const note = this.noteObject(isCopy ? (source as Fields) : own, data, place, isCopy);
     this.ancestors.delete(value);
     return Object.keys(note).length > 0 ? note : undefined;
   }
 
-  private noteObject(object: Fields, outer: Place): Note {
-    const data: unknown = typeof object.toJSON === 'function' ? object.toJSON() : object;
+  /** `data` is what the JSON was made from: the object itself, or what a `toJSON()` gave for it. */
+  private noteObject(object: Fields, data: unknown, outer: Place, isCopy: boolean): Note {
     const target = isInstance(object) ? classWithRules(object) : undefined;
-    const rules = target ? rulesOf(target) : [];
     const isReshaped = data !== object;
-    const getsClass = target && !(isReshaped && needsNoRules(object, data, rules));
-    if (isInstance(object) && (isReshaped || !getsClass)) this.losses++;
-    if (typeof data !== 'object' || data === null || ArrayBuffer.isView(data)) return {};
+    const getsClass = target && !(isReshaped && needsNoRules(object, data, rulesOf(target)));
+    if (isReshaped || (isInstance(object) && !getsClass)) this.losses++;
+    if (!isObject(data) || ArrayBuffer.isView(data)) return {};
 
     const note: Note = getsClass ? { class: this.indexOfClass(object) } : {};
     const place = getsClass ? { ...outer, isUnderRules: true } : outer;
+    const rules = getsClass ? rulesOf(target) : [];
     const lossy = new Set<string>();
-    const noteField = (name: string, value: unknown, at: Place): void => {
-      const lossesBefore = this.losses;
-      const inner = this.note(value, at);
-      if (inner) (note.fields ??= []).push([name, inner]);
-      if (this.losses > lossesBefore) lossy.add(name);
-    };
-    for (const [name, value] of Object.entries(data)) noteField(name, value, place);
+    for (const [name, value] of Object.entries(data)) {
+      const source: unknown = isReshaped ? Object.getOwnPropertyDescriptor(object, name)?.value : undefined;
+      if (this.noteField(note, name, () => this.note(value, place, source))) lossy.add(name);
+    }
     if (place.computedDepth >= MAX_COMPUTED_DEPTH) return note;
 
     const computed = { ...place, computedDepth: place.computedDepth + 1 };
-    const exposed = getsClass ? propertiesWith('Expose', rules) : [];
+    // A copy may be of another item than the one in its place, so it takes no value from that one.
+    const exposed = isCopy ? [] : propertiesWith('Expose', rules);
     for (const name of new Set([...exposed, ...(isReshaped ? [] : getterNames(object))])) {
       if (Object.prototype.propertyIsEnumerable.call(data, name)) continue;
-      const got = this.compute(() =>
-        typeof object[name] === 'function' && exposed.includes(name) ? object[name]() : object[name],
-      );
+      const got = this.compute(() => read(object, name, exposed.includes(name)));
       if (!got) continue;
       (note.getters ??= []).push([name, got.json]);
-      noteField(name, got.value, computed);
+      if (this.noteField(note, name, () => this.note(got.value, computed))) lossy.add(name);
     }
 
-    const needsOutputs = getsClass && (isReshaped || lossy.size > 0 || restoredFrom(object)?.outputs.size);
+    const needsOutputs = isReshaped || lossy.size > 0 || restoredFrom(object)?.outputs.size;
     for (const name of needsOutputs ? propertiesWith('Transform', rules) : []) {
       const earlier = outputFor(object, name);
       const got = this.compute(() => (earlier ? earlier.value : transformed(object, name, rules)));
-      if (!got) continue;
+      if (!got || (isCopy && got.json !== JSON.stringify((data as Fields)[name]))) continue;
       const isFallback = earlier?.isFallback ?? !(isReshaped || lossy.has(name));
-      const output: Output = { name, json: got.json, note: this.note(got.value, computed), isFallback };
-      (note.outputs ??= []).push(output);
+      (note.outputs ??= []).push({ name, json: got.json, note: this.note(got.value, computed), isFallback });
     }
     return note;
+  }
+
+  /** Returns whether the field holds an object that comes back without its methods. */
+  private noteField(parent: Note, name: string, take: () => Note | undefined): boolean {
+    const lossesBefore = this.losses;
+    const note = take();
+    if (note) (parent.fields ??= []).push([name, note]);
+    return this.losses > lossesBefore;
   }
 
   /** Nobody may ever ask for this value, so one that throws or that JSON cannot hold is left out. */
@@ -115,37 +122,12 @@ function getterNames(object: object): string[] {
   return names;
 }
 
-function propertiesWith(wanted: Rules[number][0], rules: Rules): string[] {
-  return [
-    ...new Set(rules.flatMap(([kind, { propertyName }]) => (kind === wanted && propertyName ? [propertyName] : []))),
-  ];
+/** The serializer calls a method that is exposed. */
+function read(object: Fields, name: string, isExposed: boolean): unknown {
+  const value = object[name];
+  return typeof value === 'function' && isExposed ? value.call(object) : value;
 }
 
-function dependsOnRoute({ options }: Rule): boolean {
-  return Boolean(options?.groups?.length) || options?.since !== undefined || options?.until !== undefined;
-}
-
-/** True where `toJSON()` leaves no fields, or has applied the rules already, as `instanceToPlain(this)` does. */
-function needsNoRules(object: object, data: unknown, rules: Rules): boolean {
-  if (typeof data !== 'object' || data === null || Array.isArray(data)) return true;
-  if (rules.some(([, rule]) => dependsOnRoute(rule))) return false;
-  try {
-    return JSON.stringify(serialize(object)) === JSON.stringify(data);
-  } catch {
-    return false;
-  }
-}
-
-/** Throws where the output would depend on the route's serializer options, which are not known yet. */
-function transformed(obj: Fields, key: string, rules: Rules): unknown {
-  const refuse = (): never => {
-    throw new Error('The transform depends on the options.');
-  };
-  const options = new Proxy({}, { get: refuse, has: refuse, ownKeys: refuse });
-  let value = obj[key];
-  for (const [, rule] of rules) {
-    if (rule.propertyName !== key || !rule.transformFn) continue;
-    value = dependsOnRoute(rule) ? refuse() : rule.transformFn({ value, key, obj, type: TO_PLAIN, options });
-  }
-  return value;
+function isObject(value: unknown): value is object {
+  return typeof value === 'object' && value !== null;
 }
