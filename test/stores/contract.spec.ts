@@ -5,6 +5,7 @@ import * as redis5 from 'redis';
 import * as redis4 from 'redis-4';
 import * as redis6 from 'redis-6';
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from 'vitest';
+import { startShardedRedis } from '../support/redis-topologies.mjs';
 import { startRedisCluster } from '../support/servers.mjs';
 import { pgPool, redisClient, urls } from '../support/stores.js';
 
@@ -44,6 +45,9 @@ describe.skipIf(!urls.redis)('a cluster of three', () => {
       ]),
     ),
   };
+  check('ioredis with auto-pipelining and a keyPrefix', true, () =>
+    storeOn(new Cluster([cluster.nodes[0].url], { enableAutoPipelining: true, keyPrefix: 'app:' })),
+  );
   for (const [name, connect] of Object.entries(clients)) {
     check(name, true, () => storeOn(connect()));
 
@@ -54,11 +58,22 @@ describe.skipIf(!urls.redis)('a cluster of three', () => {
       await Promise.all(
         Array.from({ length: 30 }, (_, index) => store.claim(`key${index}`, { owner: 'a', lease: 9000, ttl: 1 }, 'x')),
       );
-      const sizes = await Promise.all<number>(nodes.map((node) => node.dbsize()));
+      const sizes = await Promise.all<number>(nodes.map(async (node) => (await node.keys('key*')).length));
       expect([Math.min(...sizes) > 0, sizes.reduce((sum, size) => sum + size)]).toEqual([true, 30]);
     });
   }
 });
+
+describe.skipIf(!urls.redis)('a sharded Redis behind one address', () => {
+  let server;
+  beforeAll(async () => void (server = await startShardedRedis()));
+  afterAll(() => server.stop());
+  check('ioredis', true, () => storeOn(new Redis(server.url)));
+});
+
+check('a store with none of the optional methods', true, () =>
+  Object.assign(new LocalLockService(), { peek: undefined, listUnfinished: undefined }),
+);
 
 it('fails a store that lets anyone finish a record', async () => {
   class Careless extends LocalLockService {

@@ -60,18 +60,32 @@ describe.skipIf(!urls.redis)('on a Redis of its own', () => {
     ).rejects.toThrow('"prefix"');
   });
 
-  it("warns of eviction, and in production refuses a cache's server that can evict", async () => {
-    const admin = redisClient(server.url);
-    const warnings = async () =>
-      (await boot({ options: { lock: new RedisLockService(admin) } })).logs.filter((line) => line.includes('evict'));
+  it('leaves a cache on another server as it is, and guards one on the same server', async () => {
+    const [own, other] = [await redisYet(), await redisYet()];
+    const { reset } = other;
+    const beside = (store, url) =>
+      boot({
+        imports: [moduleOf({ providers: [{ provide: 'CACHE_MANAGER', useFactory: async () => caching(store) }] })],
+        options: { lock: new RedisLockService(redisClient(url)) },
+        controllers: [route(newCharge)],
+      });
+    await beside(other, urls.redis);
+    expect(other.reset).toBe(reset);
+    const covering = cacheOn(() => [createKeyv(server.url, { namespace: 'idempotency' })]);
+    await boot({ imports: [covering], options: { lock: new RedisLockService(redisClient()) } });
+
+    const { app, post } = await beside(own, server.url);
+    const [store, first] = [app.get(LockService), await post()];
+    const key = `spared::#${'a'.repeat(22)}`;
+    await store.claim(key, { owner: 'a', lease: 9000, ttl: 9000 }, 'x');
+    await own.reset();
+    expectReplay(await post(), first);
+    expect(await store.listUnfinished({ prefix: 'spared', limit: 9 })).toMatchObject([{ key }]);
+  });
+
+  it("in production, refuses a cache's server that can forget", async () => {
     vi.stubEnv('NODE_ENV', 'production');
-    await admin.config('SET', 'maxmemory-policy', 'allkeys-lru');
-    expect(await warnings()).toEqual([]);
-    await admin.config('SET', 'maxmemory', '1gb');
-    expect(await warnings()).toEqual([expect.stringMatching(/^warn.*allkeys-lru/)]);
-    await expect(boot({ imports: [CACHES['redis-yet']()] })).rejects.toThrow('evict');
-    await admin.config('SET', 'maxmemory-policy', 'noeviction');
-    expect(await warnings()).toEqual([]);
+    await expect(boot({ imports: [CACHES['redis-yet']()] })).rejects.toThrow('appendonly');
   });
 
   it('goes on when the script cache is lost, stores no secret, and never reruns a record that it cannot read', async () => {

@@ -5,13 +5,13 @@ interface Waiting<Result> {
   reject(error: unknown): void;
 }
 
-/** Sends the calls of one turn of the event loop together. It never waits for more, so a lone call is not delayed. */
+/** Calls made in the same event-loop turn are sent as one batch. It never waits for more, so a lone call is not delayed. */
 export class Batcher<Call, Result> {
   private calls: Call[] = [];
   private waiting: Waiting<Result>[] = [];
   private characters = 0;
 
-  /** `send` resolves to one result for each call, in their order. */
+  /** `send` resolves to one result for each call, in their order. A result may be a promise, and so fail by itself. */
   constructor(
     private readonly send: (calls: Call[]) => Promise<Result[]>,
     private readonly maxCalls = 128,

@@ -23,7 +23,7 @@ export function testLockService(options: LockServiceContractOptions): void {
       const store = await options.createStore();
       const prefix = `contract-${randomUUID()}`;
       const key = `${prefix}::${randomUUID()}`;
-      await store.open?.();
+      await store.open?.({ allowVolatileStore: true });
       try {
         await test({
           store,

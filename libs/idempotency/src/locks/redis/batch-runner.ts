@@ -1,0 +1,88 @@
+import { performance } from 'node:perf_hooks';
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { FailoverWatch } from './failover-watch.js';
+import type { PrimaryFinder } from './primary-finder.js';
+import { type Call, errorIn, isEnding, needsReplicas, type Result, resultOf } from './record-call.js';
+import { RECORD_SCRIPT, type Reply } from './record-script.js';
+import { within } from './redis-connection.js';
+import { GRACE_TIME, type ReplicaSet } from './replica-set.js';
+import { WAIT_TIME } from './replica-wait.js';
+
+const RESEND_INTERVAL = 500;
+
+/** Runs batches of calls, and sees to it that the replicas get their writes. */
+export class BatchRunner {
+  private readonly unconfirmed = new Set<Promise<void>>();
+  private closing = new AbortController();
+
+  constructor(
+    private readonly finder: PrimaryFinder,
+    private readonly watch: FailoverWatch,
+  ) {}
+
+  /** Resolves to an outcome for each call. One that fails, or that waits for the replicas, is a promise of its own. */
+  async run(calls: Call[], index: string): Promise<(Result | Promise<Result>)[]> {
+    const replies = await this.send(calls, index);
+    const replicas = this.replicasFor(calls, replies, index);
+    if (replicas) this.deliverEndings(calls.filter(isEnding), index, replicas);
+    return calls.map((call, at) => {
+      const error = errorIn(replies[at]!);
+      if (error?.includes('READONLY')) void this.watch.searchForPrimary();
+      if (error !== undefined) return Promise.reject(new Error(error));
+      const result = resultOf(call, replies[at]!);
+      return replicas && needsReplicas(call, result) ? replicas.confirm().then(() => result) : result;
+    });
+  }
+
+  /** Gives the last endings a moment to reach the replicas. */
+  async close(): Promise<void> {
+    await within(WAIT_TIME, Promise.all(this.unconfirmed)).catch(() => {});
+    this.closing.abort();
+    this.closing = new AbortController();
+  }
+
+  private send(calls: Call[], index: string): Promise<Reply[]> {
+    const [keys, args, plan]: [string[], string[], string[]] = [[], [], []];
+    for (const { key, value, verb, guard, lifetime } of calls) {
+      keys.push(key);
+      args.push(value);
+      plan.push(verb, guard, lifetime);
+    }
+    const distrusted = this.watch.distrusted();
+    if (distrusted !== undefined) plan.push(distrusted);
+    keys.push(index);
+    args.push(JSON.stringify(plan));
+    this.watch.start();
+    return RECORD_SCRIPT.run(this.finder.connection, keys, args);
+  }
+
+  private replicasFor(calls: Call[], replies: Reply[], index: string): ReplicaSet | undefined {
+    const info = replies[calls.length];
+    return typeof info === 'string' ? this.watch.observe(info, index) : undefined;
+  }
+
+  private deliverEndings(endings: Call[], index: string, replicas: ReplicaSet): void {
+    if (endings.length === 0) return;
+    const delivery: Promise<void> = replicas
+      .confirm()
+      .catch(() => this.resend(endings, index))
+      .then(() => void this.unconfirmed.delete(delivery));
+    this.unconfirmed.add(delivery);
+  }
+
+  /** A new primary may lack these endings, and would then show answered operations as interrupted. */
+  private async resend(endings: Call[], index: string): Promise<void> {
+    const [{ signal }, giveUpAt] = [this.closing, performance.now() + 2 * GRACE_TIME];
+    while (performance.now() < giveUpAt) {
+      await sleep(RESEND_INTERVAL, undefined, { ref: false });
+      if (signal.aborted || this.finder.app.isClosed()) return;
+      try {
+        const replies = await within(WAIT_TIME, this.send(endings, index));
+        await this.replicasFor(endings, replies, index)?.confirm();
+        if (replies.every((reply) => errorIn(reply) === undefined)) return;
+      } catch {
+        // The next round tries again.
+      }
+    }
+  }
+}
