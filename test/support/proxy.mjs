@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
+import { setTimeout as sleep } from 'node:timers/promises';
 
 /** A TCP proxy in front of a loopback server, to put faults between it and its client. */
 export async function startProxy(serverUrl) {
@@ -14,7 +15,15 @@ export async function startProxy(serverUrl) {
     const pair = { client, server };
     pairs.add(pair);
     client.pipe(server);
-    server.on('data', (bytes) => client.write(bytes));
+    let [greeting, delivery] = ['', undefined];
+    client.on('data', (bytes) => greeting.length < 500 && (greeting += bytes.toString('latin1', 0, 500)));
+    server.on('data', (bytes) => {
+      const lag = proxy.lagOf(greeting);
+      if (!lag && !delivery) return client.write(bytes);
+      delivery = Promise.all([delivery, lag && sleep(lag, 0, { ref: false })]).then(
+        () => client.writable && client.write(bytes),
+      );
+    });
     if (fault === 'mute') server.pause();
     client.on('error', () => {}).on('close', () => server.end().resume());
     server.on('error', () => {}).on('close', () => (pairs.delete(pair), client.end()));
@@ -24,6 +33,8 @@ export async function startProxy(serverUrl) {
 
   const proxy = {
     url: url.href,
+    /** By how many milliseconds the server's bytes are late, given the first bytes that the client has sent. */
+    lagOf: (_greeting) => 0,
     /** Ends every connection, and takes no new one. */
     cut() {
       fault = 'cut';

@@ -81,6 +81,14 @@ export async function startRedis(...flags) {
   return { ...server, port, url: `redis://127.0.0.1:${port}` };
 }
 
+export async function startSentinel(...settings) {
+  const [folder, port] = [newFolder(), await unusedPort()];
+  fs.writeFileSync(join(folder, 'sentinel.conf'), settings.map((setting) => `sentinel ${setting}\n`).join(''));
+  const args = ['sentinel.conf', '--sentinel', '--bind', '127.0.0.1', '--port', port];
+  const server = await serve('redis-server', args, { folder, readyText: '+monitor', signal: 'SIGKILL' });
+  return { ...server, port, url: `redis://127.0.0.1:${port}` };
+}
+
 export async function startRedisCluster() {
   const nodes = [];
   while (nodes.length < 3)
