@@ -36,6 +36,7 @@ export {
   type UnfinishedQuery,
   type UnfinishedRecord,
 } from './locks/lock.service.js';
+export { clsAdapter, type ClsTransactionHost } from './locks/postgres/cls-adapter.js';
 export {
   poolAdapter,
   type PostgresAdapter,

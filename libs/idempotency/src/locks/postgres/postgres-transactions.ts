@@ -10,9 +10,10 @@ const ISOLATION_LEVELS: IsolationLevel[] = ['read committed', 'repeatable read',
 
 /** A row of the entries table that waits for a transaction's entry. A takeover deletes it. */
 export interface Reservation {
-  place: number;
-  /** When the lease ends, in seconds on the server's clock. */
+  place: string;
+  /** When the lease ends, and when the record does, in seconds on the server's clock. */
   lockedUntil: string;
+  expiresAt: string;
 }
 
 /** What the work may change with `set local`, and the store's own statement needs as it was. */
@@ -49,7 +50,9 @@ export class PostgresTransactions {
         if (held && !reservation) throw new NotTheOwner();
         await this.database.transaction(async (db, query) => {
           if (isolation) await query(`set transaction isolation level ${isolation}`, []);
-          await (reservation ? this.fenced(() => work(db), query, held, reservation) : work(db));
+          if (reservation) return this.fenced(() => work(db), query, held, reservation);
+          await work(db);
+          await query(this.sql.leaveUnfenced, []);
         });
       });
       return true;
@@ -63,14 +66,14 @@ export class PostgresTransactions {
     work: () => Promise<string>,
     query: PostgresQuery,
     held: HeldRecord,
-    { place, lockedUntil }: Reservation,
+    { place, lockedUntil, expiresAt }: Reservation,
   ): Promise<void> {
     const record = [held.key, held.lock.owner];
     const [ours] = (await query(this.sql.enter, [...record, lockedUntil])) as Settings[];
     if (!ours) throw new NotTheOwner();
     const entry = await this.whileOwner(work(), held);
     const [theirs] = (await query(this.sql.switchSettings, [ours.role, ours.searchPath])) as [Settings];
-    const filled = await query(this.sql.leave, [...record, String(place), entry, theirs.role, theirs.searchPath]);
+    const filled = await query(this.sql.leave, [...record, place, entry, theirs.role, theirs.searchPath, expiresAt]);
     if (filled.length === 0) throw new NotTheOwner();
   }
 

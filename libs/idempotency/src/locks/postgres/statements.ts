@@ -115,12 +115,14 @@ export function statementsFor({ records, entries }: Names): Statements {
       with changed as (
         update ${records} r set ${RENEW}, entry_count = entry_count + 1
         where key = $1 and owner = $2 and ${IS_LIVE} and ($5::text is not null or ${IS_LOCKED}) and ${WRITE_SETTINGS}
-        returning key, owner, entry_count, locked_until
+        returning key, owner, entry_count, locked_until, expires_at
       ), added as (
         insert into ${entries} (key, owner, place, data) select key, owner, entry_count, $5::text from changed
         on conflict (key, owner, place) do update set data = excluded.data
       )
-      select entry_count as place, extract(epoch from locked_until)::text as "lockedUntil" from changed`,
+      select entry_count::text as place, extract(epoch from locked_until)::text as "lockedUntil",
+        extract(epoch from expires_at)::text as "expiresAt"
+      from changed`,
 
     finish: `
       with changed as (

@@ -1,7 +1,7 @@
 import type { Names } from './schema.js';
 import { COMMIT_SYNCHRONOUSLY, NOW, tag } from './statements.js';
 
-export type TransactionStatements = Record<'owns' | 'enter' | 'switchSettings' | 'leave', string>;
+export type TransactionStatements = Record<'owns' | 'enter' | 'switchSettings' | 'leave' | 'leaveUnfenced', string>;
 
 const SETTINGS = `current_setting('role') as role, current_setting('search_path') as "searchPath"`;
 
@@ -14,25 +14,32 @@ const applySettings = (role: string, searchPath: string): string =>
  */
 export function transactionStatementsFor({ records, entries }: Names): TransactionStatements {
   const owns = `select 1 from ${records} where key = $1::text and owner = $2::text and locked_until > ${NOW}`;
+  // Reads the record only after a time until which the reservation alone is proof.
+  const ownsUnlessBefore = (time: string): string =>
+    `case when extract(epoch from ${NOW}) < ${time}::text::numeric then true else exists (${owns}) end`;
   return {
     owns,
 
-    // Looks at the record only if the lease that came with the reservation, `$3`, has run out since.
+    // Once the lease has run out, 0.1.0 may take the record over. It leaves the reservation, but ends a tagged transaction.
     enter: `
       select pg_advisory_xact_lock_shared(${tag('$2::text')})::text as tag, ${SETTINGS}
-      where case when extract(epoch from ${NOW}) < $3::text::numeric then true else exists (${owns}) end`,
+      where ${ownsUnlessBefore('$3')}`,
 
     // Columns are computed from left to right, so it returns the settings that it replaces.
     switchSettings: `select ${SETTINGS}, ${applySettings('$1', '$2')}`,
 
     // Unlike an update, an upsert takes no predicate lock. If the reserved row is gone, it inserts a null.
-    // The work's own settings come back for its deferred triggers.
+    // A claim over an expired record leaves that row, hence `$7`. The work's own settings come back for its deferred triggers.
     leave: `
       with filled as (
         insert into ${entries} as e (key, owner, place) values ($1::text, $2::text, $3::text::int)
         on conflict (key, owner, place) do update set data = $4::text where e.data is null
         returning data
       )
-      select ${COMMIT_SYNCHRONOUSLY} as commit, ${applySettings('$5', '$6')} from filled where data is not null`,
+      select ${COMMIT_SYNCHRONOUSLY} as commit, ${applySettings('$5', '$6')}
+      from filled where data is not null and ${ownsUnlessBefore('$7')}`,
+
+    // It also fails if the work has caught a database error, after which a commit would silently roll back.
+    leaveUnfenced: `select ${COMMIT_SYNCHRONOUSLY}`,
   };
 }

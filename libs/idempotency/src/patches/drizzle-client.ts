@@ -1,0 +1,9 @@
+// Reads the private `session.client` of a Drizzle transaction, and changes nothing. Drizzle has no way to run a statement
+// with `$1` parameters, and it neither listens for its connection's errors nor stops work that outlives a rollback.
+// If the client is not there, `clsAdapter` refuses the transaction before any work has run.
+import type { PgClient } from './pg-pool.js';
+
+export function drizzleClientOf(transaction: unknown): PgClient | undefined {
+  const client = (transaction as { session?: { client?: Partial<PgClient> } }).session?.client;
+  return client?.query && client.release ? (client as PgClient) : undefined;
+}
