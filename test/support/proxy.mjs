@@ -11,7 +11,7 @@ export async function startProxy(serverUrl) {
 
   const listener = createServer({ noDelay: true }, (client) => {
     if (fault === 'cut') return client.destroy();
-    const server = connect({ host: '127.0.0.1', port: targetPort, noDelay: true });
+    const server = connect({ host: '127.0.0.1', port: proxy.targetPort, noDelay: true });
     const pair = { client, server };
     pairs.add(pair);
     client.pipe(server);
@@ -33,6 +33,8 @@ export async function startProxy(serverUrl) {
 
   const proxy = {
     url: url.href,
+    /** Where new connections go. */
+    targetPort,
     /** By how many milliseconds the server's bytes are late, given the first bytes that the client has sent. */
     lagOf: (_greeting) => 0,
     /** Ends every connection, and takes no new one. */
