@@ -7,7 +7,7 @@ import { expect, it, onTestFinished, vi } from 'vitest';
 import { boot, gate, newCharge, route } from '../support/app.js';
 import { importExample } from '../support/docs.js';
 
-it('publishes each outcome with its route and duration, and nothing else', async () => {
+it('publishes each outcome with its route, id and duration, and nothing else', async () => {
   const events: unknown[] = [];
   const listener = (event) => events.push(event);
   subscribe(IDEMPOTENCY_CHANNEL, listener);
@@ -28,7 +28,14 @@ it('publishes each outcome with its route and duration, and nothing else', async
   vi.spyOn(lock, 'claim').mockRejectedValueOnce(new Error('down'));
   await run({ key: 'other' });
   const outcomes = ['conflict', 'mismatch', 'executed', 'waited', 'replayed', 'unknown', 'store_error'];
-  expect(events).toEqual(outcomes.map((outcome) => ({ outcome, route: 'job', duration: expect.any(Number) })));
+  expect(events).toEqual(
+    outcomes.map((outcome) => ({
+      outcome,
+      route: 'job',
+      id: expect.stringMatching(/^[\w-]{22}$/),
+      duration: expect.any(Number),
+    })),
+  );
 });
 
 it('counts outcomes with the OpenTelemetry code from the docs', async () => {

@@ -139,7 +139,7 @@ onStores(({ create }) => {
     await expect(service.resolve({ id }, { body: 1 })).rejects.toThrow(InProgressError);
     open();
     await expect(running).rejects.toThrow(OutcomeUnknownError);
-    expect(await service.inspect({ id })).toEqual({
+    expect(await service.inspect({ id })).toMatchObject({
       id,
       state: 'interrupted',
       steps: [{ name: 'charge', result: 'ch_1' }],
@@ -159,8 +159,15 @@ it('keeps a step that the store could not take at first', async () => {
   const charge = vi.fn(
     () => (vi.spyOn(lock, 'extend').mockImplementationOnce(fail).mockImplementationOnce(fail), 'ch_1'),
   );
-  const run = () => service.run({ name: 'job', key: 'k' }, (operation) => operation.step('charge', charge));
+  const mail = vi.fn();
+  const run = () =>
+    service.run({ name: 'job', key: 'k' }, async (operation) => {
+      const id = await operation.step('charge', charge);
+      await operation.step('mail', mail);
+      return id;
+    });
   await expect(run()).rejects.toThrow(StoreUnavailableError);
+  expect(mail).not.toHaveBeenCalled();
   expect(await run()).toBe('ch_1');
   expect(charge).toHaveBeenCalledOnce();
 });

@@ -48,7 +48,7 @@ export function route(handler, { options = {}, params = [], use = [], path = 'ch
   return RouteController;
 }
 
-/** Boots an app for one test. Its guard takes the user from the `x-user` header. */
+/** Boots an app for one test. It takes the user from the `x-user` header. */
 export async function boot({ platform = 'express', options = {}, setup, ...metadata }: any) {
   const logs: string[] = [];
   const imports = [...(metadata.imports ?? []), ...(options ? [IdempotencyModule.forRoot(options)] : [])];
@@ -58,13 +58,12 @@ export async function boot({ platform = 'express', options = {}, setup, ...metad
   let closing;
   const close = () => (closing ??= app.close());
   onTestFinished(close);
-  app.useGlobalGuards({
-    canActivate(context) {
-      const req = context.getType() === 'graphql' ? context.getArgByIndex(2).req : context.getArgByIndex(0);
-      if (req?.headers?.['x-user']) req.user = JSON.parse(req.headers['x-user']);
-      return true;
-    },
-  });
+  const authenticate = (req, _res, next) => {
+    if (req.headers['x-user']) req.user = JSON.parse(req.headers['x-user']);
+    next();
+  };
+  if (platform === 'fastify') adapter.getInstance().addHook('onRequest', authenticate);
+  else app.use(authenticate);
   await setup?.(app);
   await app.listen(0, '127.0.0.1');
   const { port } = app.getHttpServer().address();

@@ -1,12 +1,12 @@
 import { createParamDecorator, type ExecutionContext } from '@nestjs/common';
 import type { Operation } from './operations/operation.js';
-import { Exchange } from './transports/exchange.js';
+import { currentScope } from './operations/scope.js';
 
 /** Gives a protected handler its `Operation`. */
 export const CurrentOperation: () => ParameterDecorator = createParamDecorator(
   (_data: unknown, context: ExecutionContext): Operation => {
-    const exchange = Exchange.of(context);
-    if (exchange) return exchange.operation;
+    const operation = currentScope()?.operation;
+    if (operation && !operation.hasEnded) return operation;
     throw new Error(
       `@CurrentOperation() needs @Idempotent() on ${context.getClass().name}.${context.getHandler().name}.`,
     );

@@ -50,7 +50,10 @@ export class KeyInvalidError extends IdempotencyError {
 
 export class KeyReusedError extends IdempotencyError {
   constructor() {
-    super('idempotency_key_reused', 'This idempotency key was used for a different request. Use a new key.');
+    super(
+      'idempotency_key_reused',
+      'This idempotency key was used for a different request, or by another caller. A retry must repeat the first request exactly.',
+    );
   }
 }
 
@@ -76,6 +79,10 @@ export class InProgressError extends IdempotencyError {
   constructor(message = 'A request with this idempotency key is still running. Retry with the same key.') {
     super('idempotency_in_progress', message);
   }
+}
+
+export function takenOver(): InProgressError {
+  return new InProgressError('Another attempt has taken over this idempotency key. Retry with the same key.');
 }
 
 export class StoreUnavailableError extends IdempotencyError {
@@ -108,7 +115,7 @@ export class StepResultError extends Error {
     readonly step: string,
     reason: string,
   ) {
-    super(`Step ${JSON.stringify(step)} has run, but JSON cannot hold its result: ${reason}`);
+    super(`Step ${JSON.stringify(step)} has run, but its result cannot be kept: ${reason}`);
   }
 }
 

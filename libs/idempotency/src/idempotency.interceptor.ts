@@ -6,11 +6,17 @@ import {
   Optional,
   SetMetadata,
 } from '@nestjs/common';
-import { Observable, tap } from 'rxjs';
-import { Execution } from './operations/execution.js';
+import { Observable, type Observer, type Subscriber, tap } from 'rxjs';
+import { InProgressError } from './errors.js';
 import { INTERCEPTOR_METADATA } from './nest/handler-metadata.js';
-import { arrangeInterceptorChains } from './patches/interceptor-chain.js';
-import { Routes } from './nest/routes.js';
+import { arrangeChain, type Route, Routes } from './nest/routes.js';
+import { RunningOperation } from './operations/running-operation.js';
+import { keylessJournal } from './operations/steps/journal.js';
+import { patchInterceptorChains } from './patches/interceptor-chain.js';
+import type { Adapter } from './transports/adapter.js';
+import { runInOperation } from './transports/handler-call.js';
+import { identify } from './transports/identify.js';
+import { attachResponder } from './transports/outermost-interceptor.js';
 
 /** Runs a handler once for each key. `@Idempotent()` applies it; applied by hand, it uses the module's options. */
 @Injectable()
@@ -18,23 +24,51 @@ import { Routes } from './nest/routes.js';
 export class IdempotencyInterceptor implements NestInterceptor {
   constructor(@Optional() readonly routes: Routes) {
     if (!routes) throw new Error('@Idempotent() needs IdempotencyModule.forRoot() in the imports of the root module.');
-    arrangeInterceptorChains();
+    patchInterceptorChains(arrangeChain);
   }
 
   intercept(context: ExecutionContext, next: CallHandler): Observable<unknown> {
-    const exchange = this.routes.exchangeFor(context);
-
+    const route = this.routes.routeOf(context);
     return new Observable((subscriber) => {
-      exchange.admit(subscriber, (admission) => {
-        if (!admission) return subscriber.add(next.handle().subscribe(exchange.relay()));
-        if (!(admission instanceof Execution)) return exchange.replay(admission);
-
-        // This subscription is not tied to the caller's: after a timeout the handler runs on, and its end counts.
-        next
-          .handle()
-          .pipe(tap(exchange.persistTo(admission)))
-          .subscribe(exchange.relay());
-      });
+      const adapter = route.adapterFor(context, subscriber);
+      attachResponder(context, adapter.responder);
+      this.protect(context, next, route, adapter, subscriber).catch((error: unknown) => adapter.responder.fail(error));
     });
+  }
+
+  /** A call in four moves: identify it, admit it, replay or run it, and settle its key. */
+  private async protect(
+    context: ExecutionContext,
+    next: CallHandler,
+    route: Route,
+    adapter: Adapter,
+    subscriber: Subscriber<unknown>,
+  ): Promise<void> {
+    const { coordinator } = this.routes;
+    const { responder } = adapter;
+    const relay: Observer<unknown> = {
+      next: (value) => responder.forward(value),
+      error: (error: unknown) => responder.fail(error),
+      complete: () => subscriber.complete(),
+    };
+
+    const attempt = await identify(context, adapter, route, coordinator.records);
+    if (!attempt) {
+      const operation = new RunningOperation(keylessJournal(coordinator.records.store), route.settings);
+      return subscriber.add(runInOperation(operation, responder, context, next).subscribe(relay));
+    }
+
+    const admission = await coordinator.admit(attempt);
+    if (admission.kind === 'replay') return responder.replay(admission.answer);
+
+    const { execution } = admission;
+    if (responder.isAnswered()) {
+      void execution.lease.giveBack();
+      throw new InProgressError();
+    }
+    // The observer reports how the handler ends, and the outcome table settles the key. This subscription is not tied
+    // to the caller's: after a timeout the handler runs on, and its end counts.
+    const observer = responder.record(execution);
+    runInOperation(execution.operation, responder, context, next).pipe(tap(observer)).subscribe(relay);
   }
 }

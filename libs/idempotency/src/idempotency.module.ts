@@ -7,7 +7,8 @@ import {
 } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
 import { Coordinator } from './operations/coordinator.js';
-import { Records } from './operations/records.js';
+import { RecordStore } from './operations/record-store.js';
+import { Recovery } from './operations/recovery/recovery.js';
 import { IdempotencyInterceptor } from './idempotency.interceptor.js';
 import type { IdempotencyModuleOptions } from './idempotency.options.js';
 import { IdempotencyService } from './idempotency.service.js';
@@ -15,7 +16,7 @@ import { LockService } from './locks/lock.service.js';
 import { chooseStore } from './nest/choose-store.js';
 import { FastifyHook } from './nest/fastify-hook.js';
 import { HandlerSurvey } from './nest/handler-survey.js';
-import { FarEndModule, Lifecycle } from './nest/lifecycle.js';
+import { EarlyShutdownModule, Lifecycle } from './nest/lifecycle.js';
 import { Routes } from './nest/routes.js';
 import { loadClassTransformer } from './patches/class-transformer.js';
 import { moduleSettings, SETTINGS, type Settings } from './settings.js';
@@ -28,7 +29,7 @@ const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } = new ConfigurableModule
 
 @Global()
 @Module({
-  imports: [FarEndModule],
+  imports: [EarlyShutdownModule],
   providers: [
     { provide: loadClassTransformer, useFactory: loadClassTransformer },
     { provide: SETTINGS, inject: [MODULE_OPTIONS_TOKEN], useFactory: moduleSettings },
@@ -37,7 +38,12 @@ const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } = new ConfigurableModule
       provide: Coordinator,
       inject: [LockService, SETTINGS],
       useFactory: (store: LockService, settings: Settings): Coordinator =>
-        new Coordinator(new Records(store, settings)),
+        new Coordinator(new RecordStore(store, settings)),
+    },
+    {
+      provide: Recovery,
+      inject: [Coordinator],
+      useFactory: (coordinator: Coordinator): Recovery => new Recovery(coordinator),
     },
     Routes,
     HandlerSurvey,

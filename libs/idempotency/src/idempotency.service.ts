@@ -1,11 +1,13 @@
-import { Inject, Injectable } from '@nestjs/common';
+import { Injectable } from '@nestjs/common';
 import { Coordinator } from './operations/coordinator.js';
 import type { Jsonified } from './records/json.js';
 import type { Operation } from './operations/operation.js';
-import { Operator, type RecordLocator, type RecordReport, type Resolution } from './operations/operator.js';
+import { list, type ListQuery, type RecordPage } from './operations/listing.js';
+import { idOf, Operator, type RecordLocator, type Resolution } from './operations/operator.js';
+import { Recovery } from './operations/recovery/recovery.js';
+import type { RecordReport } from './operations/report.js';
 import { run } from './operations/run.js';
 import type { RunOptions } from './idempotency.options.js';
-import { SETTINGS, type Settings } from './settings.js';
 
 /** Protects work that is no route, and lets an operator settle a record. */
 @Injectable()
@@ -14,9 +16,9 @@ export class IdempotencyService {
 
   constructor(
     private readonly coordinator: Coordinator,
-    @Inject(SETTINGS) private readonly settings: Settings,
+    private readonly recovery: Recovery,
   ) {
-    this.operator = new Operator(coordinator.records, settings);
+    this.operator = new Operator(coordinator.records);
   }
 
   /** Runs `work` once for a key, and resolves to its result as JSON gives it back, the first time and after. */
@@ -24,7 +26,22 @@ export class IdempotencyService {
     options: RunOptions,
     work: (operation: Operation) => Result | PromiseLike<Result>,
   ): Promise<Jsonified<Result>> {
-    return run(this.coordinator, this.settings, options, work) as Promise<Jsonified<Result>>;
+    return run(this.coordinator, options, work) as Promise<Jsonified<Result>>;
+  }
+
+  /** The running, interrupted and failed operations, oldest first. */
+  list(query: ListQuery = {}): Promise<RecordPage> {
+    return list(this.coordinator.records, query);
+  }
+
+  /** Runs a durable operation now, and resolves once it has come to its end. Rejects with what kept it from that. */
+  async resume(record: RecordLocator): Promise<void> {
+    await this.recovery.resumeNow(idOf(record));
+  }
+
+  /** Rejects if the store does not answer. */
+  ping(): Promise<void> {
+    return this.operator.ping();
   }
 
   inspect(record: RecordLocator): Promise<RecordReport | undefined> {

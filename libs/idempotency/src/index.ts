@@ -1,9 +1,14 @@
 export type { Jsonified } from './records/json.js';
-export { Operation } from './operations/operation.js';
-export type { RecordLocator, RecordReport, Resolution } from './operations/operator.js';
-export type { RecordState } from './records/record-codec.js';
+export { Operation, type StepOptions, type TransactionOptions } from './operations/operation.js';
+export type { RecordLocator, Resolution } from './operations/operator.js';
+export type { ListQuery, RecordPage } from './operations/listing.js';
+export type { RecordReport, TimelineEntry } from './operations/report.js';
+export { currentOperation } from './operations/scope.js';
+export type { RecordState } from './records/record.js';
 export { IDEMPOTENCY_CHANNEL, type IdempotencyEvent, type IdempotencyOutcome } from './operations/telemetry.js';
 export { CurrentOperation } from './current-operation.decorator.js';
+export { Durable } from './durable.decorator.js';
+export { finalFailure, safeToRetry } from './error-marks.js';
 export {
   IdempotencyError,
   type IdempotencyErrorCode,

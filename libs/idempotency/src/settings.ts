@@ -4,8 +4,13 @@ import type {
   OperationOptions,
   RecoveryOptions,
 } from './idempotency.options.js';
+import { messageOf } from './errors.js';
+import { logger } from './logger.js';
 
 const HOUR = 3_600_000;
+
+export const isFinalByDefault = (status: number): boolean =>
+  status < 500 && status !== 408 && status !== 425 && status !== 429;
 
 const DEFAULTS = {
   header: 'Idempotency-Key',
@@ -16,7 +21,7 @@ const DEFAULTS = {
   maxRunTime: HOUR,
   wait: 5000,
   storeTimeout: 2000,
-  storeIf: (status: number): boolean => status < 500 && status !== 408 && status !== 425 && status !== 429,
+  storeIf: isFinalByDefault,
   replayHeaders: [] as readonly string[],
   maxResponseBytes: 2 ** 20,
   resumable: false,
@@ -104,6 +109,16 @@ function override<Base>(base: Base, options: object, rules: Record<string, Rule>
     if (!rule[1](value)) throw new TypeError(`${place}: the "${name}" option must be ${rule[0]}.`);
   }
   return { ...base, ...Object.fromEntries(given) };
+}
+
+/** Whether an answer with this status is final. */
+export function isFinalStatus({ storeIf }: Settings, status: number): boolean {
+  try {
+    return storeIf(status);
+  } catch (error) {
+    logger.error(`The "storeIf" option threw, so the response counts as final: ${messageOf(error)}`);
+    return true;
+  }
 }
 
 export function moduleSettings(options: IdempotencyModuleOptions = {}): Settings {

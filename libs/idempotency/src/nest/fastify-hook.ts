@@ -1,6 +1,6 @@
 import { Injectable, type OnModuleInit } from '@nestjs/common';
 import { HttpAdapterHost } from '@nestjs/core';
-import { onSend } from '../transports/http/fastify-outlet.js';
+import { onSend } from '../transports/http/fastify-capture.js';
 
 /** Adds the `onSend` hook as early as it can be added, which puts it ahead of the app's own and of compression. */
 @Injectable()

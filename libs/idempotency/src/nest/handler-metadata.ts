@@ -1,10 +1,13 @@
 import { RequestMethod, type Type } from '@nestjs/common';
 import { MetadataScanner } from '@nestjs/core';
 import type { IdempotentOptions } from '../idempotency.options.js';
+import type { ResponseAccess } from '../transports/http/http-route.js';
 
 // Other Nest packages are known here by their metadata keys alone, so that none of them is loaded.
 
 export const OPTIONS_METADATA = 'idempotency:options';
+/** A method's own name, which survives a decorator or an instrumentation that wraps it and copies its metadata. */
+export const NAME_METADATA = 'idempotency:name';
 export const INTERCEPTOR_METADATA = 'idempotency:interceptor';
 
 export type Handler = (...args: unknown[]) => unknown;
@@ -61,11 +64,11 @@ export function handlersOf(type: Type): [name: string, handler: Handler][] {
   return new MetadataScanner().getAllMethodNames(prototype).map((name) => [name, prototype[name]!]);
 }
 
-/** `shared`: `@Res({ passthrough: true })`. `manual`: the handler sends the response, and Nest does not. */
-export type ResponseAccess = 'none' | 'shared' | 'manual';
-
 export function responseAccessOf(type: Type, handler: Handler): ResponseAccess {
-  const name = handlersOf(type).find(([, candidate]) => candidate === handler)?.[0] ?? handler.name;
+  const name =
+    handlersOf(type).find(([, candidate]) => candidate === handler)?.[0] ??
+    metadata<string>(NAME_METADATA, handler) ??
+    handler.name;
   const parameters = Object.keys(metadata<object>('__routeArguments__', type, name) ?? {});
   if (!parameters.some((key) => key.startsWith(RESPONSE_PARAMETER) || key.startsWith(NEXT_PARAMETER))) return 'none';
   return metadata('__responsePassthrough__', type, name) ? 'shared' : 'manual';

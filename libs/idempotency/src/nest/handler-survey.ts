@@ -9,6 +9,7 @@ import {
   isProtected,
   kindOf,
   metadata,
+  NAME_METADATA,
   OPTIONS_METADATA,
   optionsOn,
   patternsOf,
@@ -57,6 +58,7 @@ export class HandlerSurvey {
 
     for (const [name, handler] of handlers) {
       const place = `${type.name}.${name}`;
+      if (kindOf(handler) !== 'method') Reflect.defineMetadata(NAME_METADATA, name, handler);
       if (Reflect.hasOwnMetadata(OPTIONS_METADATA, ownerOf(type, name), name) && !isAppliedTo(handler)) {
         throw new Error(`A decorator has replaced ${place} and dropped its protection. Put @Idempotent() above it.`);
       }

@@ -5,6 +5,9 @@ import { Coordinator } from '../operations/coordinator.js';
 import { messageOf } from '../errors.js';
 import { LockService } from '../locks/lock.service.js';
 import { logger } from '../logger.js';
+import { watchOutgoingCalls } from '../operations/outgoing-calls.js';
+import { Recovery } from '../operations/recovery/recovery.js';
+import { findDurableMethods } from './durable-methods.js';
 import { SETTINGS, type Settings } from '../settings.js';
 
 const MIN_OPEN_TIME = 5000;
@@ -17,35 +20,44 @@ export class Lifecycle implements OnApplicationBootstrap, OnModuleDestroy {
   constructor(
     private readonly store: LockService,
     private readonly coordinator: Coordinator,
+    private readonly recovery: Recovery,
     @Inject(SETTINGS) private readonly settings: Settings,
-    modules: ModulesContainer,
+    private readonly modules: ModulesContainer,
   ) {
+    watchOutgoingCalls();
     // Nest stops modules in the order of their distance from the root: the nearest first, or in Nest 10 the farthest.
     // With a module at each end, the app's own `onModuleDestroy` hooks close nothing that a running handler needs.
     for (const module of modules.values()) {
       if (module.providers.has(Lifecycle)) module.distance = -1;
-      if (module.metatype === FarEndModule) module.distance = Infinity;
+      if (module.metatype === EarlyShutdownModule) module.distance = Infinity;
     }
   }
 
   async onApplicationBootstrap(): Promise<void> {
+    this.recovery.resumer.methods = findDurableMethods(this.modules, this.store);
+    await this.openStore();
+    this.recovery.start();
+  }
+
+  onModuleDestroy(): Promise<void> {
+    this.recovery.stop();
+    return (this.closing ??= this.coordinator.drain().then(() => this.store.close?.()));
+  }
+
+  private async openStore(): Promise<void> {
     logger.log(`Records are kept by ${this.store.constructor.name}.`);
     const opening = this.coordinator.records.open();
     const timer = new AbortController();
     const patience = sleep(Math.max(this.settings.storeTimeout, MIN_OPEN_TIME), 'late', timer);
     if ((await Promise.race([opening, patience]).finally(() => timer.abort())) !== 'late') return;
     logger.warn('The store has not answered yet. Protected requests get 503 until it does.');
-    this.coordinator.records.isOpen = true;
+    this.coordinator.records.stopWaitingForOpen();
     opening.catch((error: unknown) => logger.error(messageOf(error)));
-  }
-
-  onModuleDestroy(): Promise<void> {
-    return (this.closing ??= this.coordinator.drain().then(() => this.store.close?.()));
   }
 }
 
 @Module({})
-export class FarEndModule implements OnModuleDestroy {
+export class EarlyShutdownModule implements OnModuleDestroy {
   constructor(private readonly lifecycle: Lifecycle) {}
 
   onModuleDestroy(): Promise<void> {

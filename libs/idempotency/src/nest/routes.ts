@@ -1,15 +1,27 @@
-import { type ExecutionContext, Inject, Injectable, type Type } from '@nestjs/common';
+import {
+  type ExecutionContext,
+  Inject,
+  Injectable,
+  type NestInterceptor,
+  RequestMethod,
+  type Type,
+} from '@nestjs/common';
 import { ApplicationConfig } from '@nestjs/core';
+import type { Subscriber } from 'rxjs';
 import { Coordinator } from '../operations/coordinator.js';
+import { patchApply } from '../patches/handler-apply.js';
 import { routeSettings, SETTINGS, type Settings } from '../settings.js';
-import type { Exchange } from '../transports/exchange.js';
-import { GraphqlExchange } from '../transports/graphql/graphql-exchange.js';
-import { HttpExchange } from '../transports/http/http-exchange.js';
+import type { Adapter, HandlerInfo } from '../transports/adapter.js';
+import { graphqlAdapter } from '../transports/graphql/graphql-adapter.js';
+import { aroundHandler } from '../transports/handler-call.js';
+import { httpAdapter } from '../transports/http/http-adapter.js';
 import { HttpRoute } from '../transports/http/http-route.js';
-import { watchCalls } from '../patches/handler-apply.js';
-import { MessageExchange } from '../transports/messages/message-exchange.js';
+import { messageAdapter } from '../transports/messages/message-adapter.js';
+import { OUTERMOST_INTERCEPTOR } from '../transports/outermost-interceptor.js';
+import { hostOf, isGuarded } from './caller-metadata.js';
 import {
   type Handler,
+  isInterceptor,
   isProtected,
   kindOf,
   metadata,
@@ -19,37 +31,48 @@ import {
 } from './handler-metadata.js';
 
 /** A protected handler, with everything about it worked out once. */
-export interface Route {
-  readonly isHttp: boolean;
-  readonly needsEdge: boolean;
-  open(context: ExecutionContext): Exchange;
+export interface Route extends HandlerInfo {
+  adapterFor(context: ExecutionContext, subscriber: Subscriber<unknown>): Adapter;
+}
+
+/** Puts the interceptor into a handler's chain once, and innermost. A chain without it is left as it is. */
+export function arrangeChain(chain: NestInterceptor[], instance: object, handler: Handler): NestInterceptor[] {
+  const ours = chain.findLast(isInterceptor) as (NestInterceptor & { readonly routes: Routes }) | undefined;
+  if (!ours) return chain;
+  const others = chain.filter((interceptor) => !isInterceptor(interceptor));
+  if (!isProtected(handler)) return others;
+  ours.routes.prepare(instance.constructor as Type, handler, others.length > 0);
+  // Over HTTP the answer is taken from the response itself, so only other interceptors call for an outermost one.
+  const isPlainHttp = others.length === 0 && kindOf(handler) !== 'mutation' && !patternsOf(handler);
+  return isPlainHttp ? [ours] : [OUTERMOST_INTERCEPTOR, ...others, ours];
 }
 
 /** The app's protected handlers. */
 @Injectable()
 export class Routes {
-  private readonly byPrototype = new Map<object, Map<object, Route>>();
+  /** Weak, since instrumentation may wrap a request-scoped controller's handler anew for each request. */
+  private readonly byHandler = new WeakMap<object, Map<object, Route>>();
 
   constructor(
-    private readonly coordinator: Coordinator,
+    readonly coordinator: Coordinator,
     private readonly config: ApplicationConfig,
     @Inject(SETTINGS) private readonly settings: Settings,
   ) {}
 
-  /** Called as Nest builds a handler's chain. Returns nothing for a handler that is left unprotected. */
-  prepare(instance: object, handler: Handler, hasOuterInterceptors: boolean): Route | undefined {
-    const type = instance.constructor as Type;
-    const routes = this.byPrototype.get(type.prototype as object) ?? new Map<object, Route>();
-    const route = routes.get(handler) ?? this.create(type, handler, hasOuterInterceptors);
-    if (!route) return undefined;
-    this.byPrototype.set(type.prototype as object, routes.set(handler, route));
-    if (route.isHttp) watchCalls(instance, handler);
-    return route;
+  /** Called as Nest builds a handler's chain. One inherited handler can belong to several classes. */
+  prepare(type: Type, handler: Handler, hasOuterInterceptors: boolean): void {
+    const byClass = this.byHandler.get(handler) ?? new Map<object, Route>();
+    if (byClass.has(type.prototype as object)) return;
+    patchApply(handler, aroundHandler);
+    this.byHandler.set(
+      handler,
+      byClass.set(type.prototype as object, this.create(type, handler, hasOuterInterceptors)),
+    );
   }
 
-  exchangeFor(context: ExecutionContext): Exchange {
-    const route = this.byPrototype.get(context.getClass().prototype as object)?.get(context.getHandler());
-    if (route) return route.open(context);
+  routeOf(context: ExecutionContext): Route {
+    const route = this.byHandler.get(context.getHandler())?.get(context.getClass().prototype as object);
+    if (route) return route;
     throw new Error(
       `IdempotencyInterceptor cannot protect ${context.getClass().name}.${context.getHandler().name}, because Nest ` +
         'did not apply it. Use @Idempotent(), and do not call it from another interceptor.',
@@ -57,33 +80,45 @@ export class Routes {
   }
 
   settingsFor(type: Type, handler: Handler): Settings {
-    return routeSettings(
+    const place = `${type.name}.${handler.name}`;
+    const settings = routeSettings(
       routeSettings(this.settings, optionsOn(type) ?? {}, type.name),
       optionsOn(handler) ?? {},
-      `${type.name}.${handler.name}`,
+      place,
     );
+    const { store } = this.coordinator.records;
+    if (settings.atomic && !store.transaction)
+      throw new Error(
+        `${place} is "atomic", which needs PostgresLockService, and the store is ${store.constructor.name}.`,
+      );
+    if (settings.atomic && responseAccessOf(type, handler) === 'manual') {
+      throw new Error(
+        `${place} is "atomic", so it must not send its response before the commit. Return the result, and use @Res({ passthrough: true }).`,
+      );
+    }
+    return settings;
   }
 
-  private create(type: Type, handler: Handler, hasOuterInterceptors: boolean): Route | undefined {
-    if (!isProtected(handler)) return undefined;
-    const { coordinator } = this;
+  private create(type: Type, handler: Handler, hasOuterInterceptors: boolean): Route {
     const settings = this.settingsFor(type, handler);
-    const kind = kindOf(handler);
     const http = new HttpRoute(settings, {
       access: responseAccessOf(type, handler),
       hasOuterInterceptors,
-      coversReads: kind === 'read',
+      coversReads: kindOf(handler) === 'read',
+      isGet: metadata('method', handler) === RequestMethod.GET,
       versioning: this.config.getVersioning(),
       version: metadata('__version__', handler) ?? metadata('__version__', type),
     });
     return {
-      isHttp: kind === 'write' || kind === 'read',
-      needsEdge: hasOuterInterceptors || kind === 'mutation' || patternsOf(handler) !== undefined,
+      settings,
+      isGuarded: isGuarded(type, handler, this.config),
+      host: hostOf(type),
       // One method can be a route and a message handler.
-      open(context: ExecutionContext): Exchange {
+      adapterFor(context, subscriber): Adapter {
         const transport = context.getType<string>();
-        if (transport === 'http') return HttpExchange.open(context, coordinator, http);
-        return new (transport === 'graphql' ? GraphqlExchange : MessageExchange)(context, coordinator, settings);
+        if (transport === 'http') return httpAdapter(context, subscriber, http);
+        if (transport === 'graphql') return graphqlAdapter(context, subscriber, settings);
+        return messageAdapter(context, subscriber, settings, patternsOf(handler)!);
       },
     };
   }

@@ -1,18 +1,16 @@
 import { randomBytes } from 'node:crypto';
 import { performance } from 'node:perf_hooks';
 import type { Lock } from '../locks/lock.service.js';
-import type { Settings } from '../settings.js';
 import { storeKey } from '../records/identity.js';
+import type { Profile } from '../records/progress.js';
+import type { RecordHead } from '../records/record.js';
+import type { Settings } from '../settings.js';
 
 /** A record with no response is all that stands between a crash and a second run, so it outlasts a short `ttl`. */
 const MIN_UNFINISHED_TTL = 7 * 24 * 3_600_000;
 
 const PROCESS_TOKEN = randomBytes(12).toString('base64url');
 let attempts = 0;
-
-export function isFromThisProcess(owner: string): boolean {
-  return owner.startsWith(PROCESS_TOKEN);
-}
 
 export function newLock({ lease, ttl }: Settings): Lock {
   return { owner: PROCESS_TOKEN + ++attempts, lease, ttl: Math.max(ttl, MIN_UNFINISHED_TTL) };
@@ -24,25 +22,40 @@ export interface Caller {
   hasLeft(): boolean;
 }
 
+/** Which record an attempt is for, and what it must match. */
+export interface Identity {
+  readonly id: string;
+  readonly fingerprint: string;
+  readonly traits?: string;
+  readonly profile: Profile;
+}
+
 /** One request's try at an operation. */
-export class Attempt {
+export class Attempt implements Identity, RecordHead {
   readonly startedAt = performance.now();
+  readonly id: string;
+  /** The record's key in the store. */
   readonly key: string;
+  readonly fingerprint: string;
+  readonly traits: string | undefined;
+  readonly profile: Profile;
   readonly lock: Lock;
 
   constructor(
-    readonly id: string,
-    readonly fingerprint: string,
-    readonly route: string,
+    identity: Identity,
     readonly settings: Settings,
     readonly caller?: Caller,
   ) {
-    this.key = storeKey(settings.prefix, id);
+    this.id = identity.id;
+    this.key = storeKey(settings.prefix, identity.id);
+    this.fingerprint = identity.fingerprint;
+    this.traits = identity.traits;
+    this.profile = identity.profile;
     this.lock = newLock(settings);
   }
 
   /** Enough to find the record, and nothing that the client sent. */
   toString(): string {
-    return `${JSON.stringify(this.route)}, id ${this.id}`;
+    return `${JSON.stringify(this.profile.route)}, id ${this.id}`;
   }
 }

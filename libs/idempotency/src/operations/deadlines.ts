@@ -1,15 +1,14 @@
 import { performance } from 'node:perf_hooks';
 import { messageOf, StoreUnavailableError } from '../errors.js';
 import { logger } from '../logger.js';
-import { type Listed, Roster } from './roster.js';
 
 const TICKS_PER_TIMEOUT = 20;
 const LOG_INTERVAL = 1000;
 
-interface Pending extends Listed {
+interface Pending {
   readonly dueTick: number;
   readonly call: Promise<unknown>;
-  readonly onFailure: (() => void) | undefined;
+  onFailure?(call: Promise<unknown>): void;
   reject(error: unknown): void;
 }
 
@@ -18,7 +17,7 @@ interface Pending extends Listed {
  * reads the replies that are waiting for it before it calls any of them late.
  */
 export class Deadlines {
-  private readonly pending = new Roster<Pending>();
+  private readonly pending = new Set<Pending>();
   private readonly failedCalls = new WeakMap<object, Promise<unknown>>();
   private tick = 0;
   private timer?: NodeJS.Timeout;
@@ -27,10 +26,9 @@ export class Deadlines {
   constructor(private readonly timeout: number) {}
 
   /** Any failure becomes a `StoreUnavailableError`, after a call to `onFailure`. */
-  watch<Result>(call: Promise<Result>, onFailure?: () => void): Promise<Result> {
+  watch<Result>(call: Promise<Result>, onFailure?: (call: Promise<Result>) => void): Promise<Result> {
     return new Promise((resolve, reject) => {
-      const pending = {
-        slot: -1,
+      const pending: Pending = {
         dueTick: this.tick + Math.min(TICKS_PER_TIMEOUT, this.timeout) + 1,
         call,
         reject,
@@ -55,7 +53,7 @@ export class Deadlines {
 
   private advance(): void {
     this.tick++;
-    for (const pending of this.pending.list()) {
+    for (const pending of this.pending) {
       if (pending.dueTick <= this.tick) this.fail(pending, new Error(`no reply in ${this.timeout} ms`));
     }
     if (this.pending.size > 0) return;
@@ -69,7 +67,7 @@ export class Deadlines {
       this.loggedAt = performance.now();
       logger.error(`The store failed: ${messageOf(cause)}`);
     }
-    pending.onFailure?.();
+    pending.onFailure?.(pending.call);
     const error = new StoreUnavailableError({ cause });
     this.failedCalls.set(error, pending.call);
     pending.reject(error);

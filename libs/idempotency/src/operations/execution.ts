@@ -1,171 +1,166 @@
 import { performance } from 'node:perf_hooks';
-import { isOutcomeUnknown } from '../errors.js';
+import { HttpException } from '@nestjs/common';
+import { isOutcomeUnknown, takenOver } from '../errors.js';
 import { logger } from '../logger.js';
-import { type Answer, exceeds } from '../records/answer.js';
-import type { Attempt } from './attempt.js';
-import type { Beating } from './heartbeat.js';
-import type { Operation } from './operation.js';
-import { type Ending, ENDINGS, type OperationRecord } from '../records/record-codec.js';
-import { RecordJournal } from './record-journal.js';
-import type { Records } from './records.js';
-import { Steps } from './steps.js';
-import { publish } from './telemetry.js';
+import { exceeds } from '../records/answer.js';
+import type { Progress } from '../records/progress.js';
+import { type Completion, type Mark, MARKS } from '../records/record.js';
+import { storeError } from '../records/stored-error.js';
+import { describeCall } from './effects.js';
+import type { Lease } from './lease.js';
+import { type Facts, type HandlerState, type ResponseState, type Rule, ruleFor } from './outcome.js';
+import { RunningOperation } from './running-operation.js';
+import { RecordJournal } from './steps/record-journal.js';
+import { alert, publish } from './telemetry.js';
 
-const RENEWALS_PER_LEASE = 4;
+/** Resolves once the store has been told, to an error if the caller must get that in place of the response. */
+export type Settlement = Promise<HttpException | undefined>;
 
-export function reportUnknown(attempt: Attempt, reason: string): void {
-  logger.error(`Outcome unknown for ${attempt.toString()}: ${reason}. IdempotencyService.inspect({ id }) finds it.`);
-  publish('unknown', attempt);
-}
-
-/**
- * An attempt that holds its record. It keeps the lease alive, and ends in one of four ways. None of them rejects:
- * each resolves after one try at the store, and a write that failed goes on in the background.
- */
-export class Execution implements Beating {
-  slot = -1;
-  hasEnded = false;
-  isGivenBack = false;
-  /** Set by a transport that can tell when no answer will come. */
-  watcher?: { isStranded(): boolean };
-  private journal?: RecordJournal;
-  private steps?: Steps;
-  private readonly runningSince = performance.now();
-  private renewedAt = this.runningSince;
-  private isUnlocking = false;
-  private renewal?: Promise<unknown>;
-  private isReported = false;
+/** An attempt that holds its record. It collects the facts, asks the outcome table, and carries out what it says. */
+export class Execution {
+  /** `overdue`: the lease is left to run out and the outcome is reported as unknown, but an answer still counts. */
+  phase: 'running' | 'overdue' | 'stored' | 'released' = 'running';
+  handler: HandlerState = 'running';
+  response: ResponseState = 'pending';
+  readonly operation: RunningOperation;
+  /** Set by a transport that can tell when no response will come. */
+  isStranded?: () => boolean;
+  /** Called when the outcome is decided. */
+  onSettle?: () => void;
+  private readonly startedAt = performance.now();
+  private completion: Completion = {};
+  private settlement?: Settlement;
 
   constructor(
-    private readonly records: Records,
-    private readonly attempt: Attempt,
-    /** The record that it took over. */
-    private readonly previous: OperationRecord | undefined,
+    readonly lease: Lease,
+    progress: Progress,
   ) {
-    records.heartbeat.add(this, attempt.lock.lease);
+    this.operation = new RunningOperation(new RecordJournal(lease), lease.attempt.settings, progress);
+    lease.shouldLapse = (now): boolean => this.checkOverdue(now);
   }
 
-  get owner(): string {
-    return this.attempt.lock.owner;
+  get isSettled(): boolean {
+    return this.phase === 'stored' || this.phase === 'released';
   }
 
-  get operation(): Operation {
-    this.journal ??= new RecordJournal(this.records, this.attempt, this);
-    return (this.steps ??= new Steps(this.journal, this.previous?.steps));
-  }
-
-  beat(now: number): void {
-    const { key, lock, settings } = this.attempt;
-    if (now - this.runningSince >= settings.maxRunTime) return this.letLapse('it ran for longer than "maxRunTime"');
-    if (now - this.renewedAt < lock.lease / RENEWALS_PER_LEASE || this.renewal || this.isUnlocking) return;
-    if (!this.hasEnded && this.watcher?.isStranded()) return this.letLapse('its response was never sent');
-    this.renewal = this.records.deadlines
-      .watch(this.records.store.extend(key, lock, ''))
-      .then(() => (this.renewedAt = now))
-      .catch(() => {}) // The next beat tries again.
-      .finally(() => (this.renewal = undefined));
-  }
-
-  /**
-   * Stores the answer, or with none, that the work ran and its answer cannot be had.
-   * Resolves to `false` if another attempt has the record: this answer must then not be sent.
-   */
-  complete(answer: Answer | undefined): Promise<boolean> {
-    const { key, fingerprint, settings } = this.attempt;
-    const kept = answer && !exceeds(answer.body, settings.maxResponseBytes) ? answer : undefined;
-    if (!kept)
-      logger.warn(`The response for ${this.attempt.toString()} is over "maxResponseBytes" or cannot be stored.`);
-    const data = this.records.codec.completed(key, fingerprint, kept);
-    this.report();
-    return this.end(
-      () => this.finish(data),
-      () => this.restore(data),
-    );
-  }
-
-  /** The work threw, outside HTTP, where there is no status to go by. */
-  fail(error: unknown): Promise<void> {
-    return isOutcomeUnknown(error) ? this.interrupt('it threw OutcomeUnknownError') : this.free();
-  }
-
-  /** The work failed, and a retry may run it. Finished steps stay. */
-  free(): Promise<void> {
-    return this.afterSteps(() => {
-      if (this.steps?.isInDoubt) return this.interrupt('a step threw OutcomeUnknownError');
-      this.report();
-      if (this.journal?.isCutOff) return this.unlock('interrupted');
-      return this.unlock(this.previous || this.journal?.hasEntries ? 'failed' : undefined);
-    });
-  }
-
-  /** The work may have had its effect, and there is no answer. */
-  interrupt(reason: string): Promise<void> {
-    this.report(reason);
-    return this.afterSteps(() => this.unlock('interrupted'));
-  }
-
-  /** The work never started: the record goes back to what it was. */
-  giveBack(): Promise<void> {
-    this.isReported = this.isGivenBack = true;
-    return this.unlock(this.previous?.state as Ending | undefined);
-  }
-
-  /** A step that is still running keeps the key, or a retry would run it too. The response does not wait for it. */
-  private afterSteps(action: () => Promise<void>): Promise<void> {
-    this.hasEnded = true;
-    if (!this.steps?.isBusy) return action();
-    void this.steps.settled().then(action);
-    return Promise.resolve();
-  }
-
-  private async unlock(ending: Ending | undefined): Promise<void> {
-    const { store, deadlines } = this.records;
-    const { key, lock } = this.attempt;
-    // A renewal that landed afterwards would lock the record again.
-    this.isUnlocking = true;
-    if (this.renewal) await this.renewal;
-    const entries = ending && [...(this.journal?.unsaved ?? []), ENDINGS[ending]].join('');
-    await this.end(() =>
-      deadlines.watch(entries ? store.extend(key, { ...lock, lease: 0 }, entries) : store.remove(key, lock.owner)),
-    );
-  }
-
-  private async end(write: () => Promise<boolean>, ifNotOwner?: () => Promise<boolean>): Promise<boolean> {
-    const { records } = this;
-    this.hasEnded = true;
-    try {
-      const isWritten = (await write()) || (await ifNotOwner?.());
-      records.heartbeat.delete(this);
-      return isWritten === true;
-    } catch {
-      if (!this.isGivenBack) publish('store_error', this.attempt);
-      void records.retry(async () => (await write()) || ifNotOwner?.()).then(() => records.heartbeat.delete(this));
-      return true;
+  /** Reports how the handler ended, the response, or both at once. The first report of each counts, but a handler can still break a foreign response. */
+  report(facts: { handler?: HandlerState; response?: ResponseState; completion?: Completion }): Settlement | undefined {
+    const { handler, response, completion = {} } = facts;
+    if (handler && this.handler === 'running') {
+      this.handler = handler;
+      if (handler !== 'returned') this.operation.end();
     }
+    const isNews = this.response === 'pending' || (this.response === 'foreign' && response === 'broken');
+    if (response && isNews && !this.isSettled) {
+      this.response = response === 'failure' && this.handler === 'running' ? 'earlyFailure' : response;
+      this.completion = completion;
+    }
+    return this.decide();
   }
 
-  private finish(data: string): Promise<boolean> {
-    const { key, lock, settings } = this.attempt;
-    return this.records.deadlines.watch(this.records.store.finish(key, lock.owner, data, settings.ttl));
+  /** Reports an error outside HTTP, where no response is made of it: a final one is the answer itself. */
+  async reportError(error: unknown): Settlement {
+    const handler = this.operation.stateAfter(error, false);
+    if (handler === 'threwFinal')
+      return this.report({ handler, response: 'final', completion: { error: storeError(error) } });
+    await this.report({ handler });
+    if (error instanceof HttpException) await this.noteStatus(error.getStatus());
+    return undefined;
   }
 
-  /** The record is not this owner's: an earlier try stored the answer, a successor has it, or the store lost it. */
-  private async restore(data: string): Promise<boolean> {
-    const { key, lock } = this.attempt;
-    const stored = await this.records.deadlines.watch(this.records.store.claim(key, lock, data));
-    return stored && stored.owner !== lock.owner ? stored.data === data : this.finish(data);
+  /** The client is about to get this status. Below 500 it is told no, and recovery must not go against that. */
+  async noteStatus(status: number): Promise<void> {
+    if (status >= 500 || this.phase === 'stored' || !this.operation.isDurable) return;
+    if (this.phase === 'released') return void (await this.lease.unlock(['toldNo']));
+    this.lease.append(MARKS.toldNo);
+    await this.lease.flush().catch(() => {}); // It goes out again with the next write.
   }
 
-  /** Stops renewing. An answer that still comes is stored, unless a successor has the record by then. */
-  private letLapse(reason: string): void {
-    this.report(reason);
-    this.records.heartbeat.delete(this);
+  /** Ends a background attempt whose durable method has come to its end. */
+  async finishInBackground(mark: 'finished' | 'failed'): Promise<boolean> {
+    this.phase = 'released';
+    this.operation.end();
+    return this.lease.unlock([mark]);
   }
 
-  private report(unknownBecause?: string): void {
-    if (this.isReported) return;
-    this.isReported = true;
-    if (unknownBecause) reportUnknown(this.attempt, unknownBecause);
-    else publish('executed', this.attempt);
+  private decide(): Settlement | undefined {
+    if (this.isSettled) return this.settlement;
+    const facts = this.facts();
+    const rule = ruleFor(facts);
+    if (rule.when === 'isBusy') void this.operation.idle().then(() => this.decide());
+    if (rule.outcome === 'wait') return this.replacement && Promise.resolve(this.replacement);
+
+    if (this.phase === 'running') this.announce(rule);
+    this.phase = rule.outcome === 'store' ? 'stored' : 'released';
+    this.operation.end();
+    this.settlement = rule.outcome === 'store' ? this.store() : this.release(rule, facts).then(() => this.replacement);
+    this.onSettle?.();
+    return this.settlement;
+  }
+
+  /** A handler that throws has its error replaced before the filters see it. One that sends by itself has not. */
+  private get replacement(): HttpException | undefined {
+    return this.handler === 'running' || this.handler === 'returned' ? this.operation.refusal : undefined;
+  }
+
+  /** Once a step has been refused, nothing that the handler answers is an answer. */
+  private facts(): Facts {
+    const { refusal, isBusy, steps, effects } = this.operation;
+    let { handler, response } = this;
+    if (refusal && handler !== 'running') handler = isOutcomeUnknown(refusal) ? 'threwUnknown' : 'threwFailure';
+    if (refusal && response === 'final') response = 'earlyFailure';
+    return { handler, response, isBusy, isStepUnsure: steps.isUnsure, hasEffect: effects.first !== undefined };
+  }
+
+  private announce({ outcome, reason, when }: Rule): void {
+    const { attempt } = this.lease;
+    const { effects, gate } = this.operation;
+    if (outcome !== 'unknown') publish('executed', attempt);
+    else
+      alert(
+        'unknown',
+        attempt,
+        when === 'hasEffect' ? `${reason} (${describeCall(effects.first!)})` : (gate.unknownBecause ?? reason),
+      );
+  }
+
+  private async store(): Settlement {
+    const { attempt, records } = this.lease;
+    const { answer, error } = this.completion;
+    const isKept = error ?? (answer && !exceeds(answer.body, attempt.settings.maxResponseBytes));
+    if (!isKept) logger.warn(`The response for ${attempt.toString()} is over "maxResponseBytes" or cannot be stored.`);
+    const isFailure = this.handler === 'threwFinal' || (answer !== undefined && answer.status >= 400);
+    const data = records.codec.completed(
+      attempt,
+      isKept ? this.completion : {},
+      isFailure ? this.operation.history.finishedSteps() : [],
+    );
+    this.completion = {};
+    return (await this.lease.finish(data)) ? undefined : takenOver();
+  }
+
+  private release({ outcome }: Rule, { handler, hasEffect }: Facts): Promise<unknown> {
+    const { lease, operation } = this;
+    if (handler === 'notCalled') return lease.giveBack();
+    if (outcome === 'unknown') {
+      // An atomic handler has committed or left nothing, so only what lies outside the database holds its key.
+      const isHeld = !lease.attempt.settings.atomic || hasEffect || handler === 'threwUnknown';
+      return lease.unlock(isHeld ? ['interrupted'] : []);
+    }
+    const marks: Mark[] = handler === 'threwSafe' && operation.isDurable ? ['failed', 'toldNo'] : ['failed'];
+    return lease.previous || operation.isDurable || operation.history.isWorthKeeping()
+      ? lease.unlock(marks)
+      : lease.remove();
+  }
+
+  private checkOverdue(now: number): boolean {
+    const { attempt } = this.lease;
+    if (now - this.startedAt >= attempt.settings.maxRunTime)
+      alert('unknown', attempt, 'it ran for longer than "maxRunTime"');
+    else if (this.response === 'pending' && !this.operation.isBusy && this.isStranded?.())
+      alert('unknown', attempt, 'its response was never sent');
+    else return false;
+    this.phase = 'overdue';
+    return true;
   }
 }

@@ -1,19 +1,18 @@
 import { performance } from 'node:perf_hooks';
-import { type Listed, Roster } from './roster.js';
+import { outsideOperations } from './scope.js';
 
 const BEATS_PER_LEASE = 10;
 const MAX_INTERVAL = 1000;
 
-export interface Beating extends Listed {
-  readonly owner: string;
+export interface Beating {
   /** Its work never ran, so it has no answer to lose. */
   readonly isGivenBack: boolean;
   beat(now: number): void;
 }
 
-/** The executions that this process keeps alive, on one timer for all. */
+/** The leases that this process keeps alive, by their owner, on one timer for all. */
 export class Heartbeat {
-  private readonly members = new Roster<Beating>();
+  private readonly members = new Map<string, Beating>();
   private timer?: NodeJS.Timeout;
   private interval = Infinity;
 
@@ -21,26 +20,26 @@ export class Heartbeat {
     return this.members.size;
   }
 
-  /** How many have work or an answer that is not stored yet. */
-  get unfinished(): number {
-    return this.members.list().filter((member) => !member.isGivenBack).length;
+  /** Whether any has work or an answer that is not stored yet. */
+  get hasUnfinished(): boolean {
+    return [...this.members.values()].some((member) => !member.isGivenBack);
   }
 
-  add(member: Beating, lease: number): void {
-    this.members.add(member);
+  add(owner: string, member: Beating, lease: number): void {
+    this.members.set(owner, member);
     const interval = Math.min(lease / BEATS_PER_LEASE, MAX_INTERVAL);
     if (interval >= this.interval) return;
     this.stop();
     this.interval = interval;
-    this.timer = setInterval(() => this.beat(), interval).unref();
+    this.timer = outsideOperations(() => setInterval(() => this.beat(), interval).unref());
   }
 
-  delete(member: Beating): void {
-    this.members.delete(member);
+  delete(owner: string): void {
+    this.members.delete(owner);
   }
 
   has(owner: string): boolean {
-    return this.members.list().some((member) => member.owner === owner);
+    return this.members.has(owner);
   }
 
   stop(): void {
@@ -50,7 +49,7 @@ export class Heartbeat {
 
   private beat(): void {
     const now = performance.now();
-    for (const member of this.members.list()) member.beat(now);
+    for (const member of this.members.values()) member.beat(now);
     if (this.members.size === 0) this.stop();
   }
 }

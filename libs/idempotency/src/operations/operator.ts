@@ -1,25 +1,16 @@
 import { InProgressError } from '../errors.js';
 import type { Lock } from '../locks/lock.service.js';
 import { logger } from '../logger.js';
-import type { Settings } from '../settings.js';
 import { jsonAnswer } from '../records/answer.js';
 import { newLock } from './attempt.js';
 import { GUEST, parseKey, recordId, routeIdentity, scopeText, storeKey } from '../records/identity.js';
-import { fromJson, toJson } from '../records/json.js';
-import type { OperationRecord, RecordState } from '../records/record-codec.js';
-import type { Records } from './records.js';
+import { toJson } from '../records/json.js';
+import type { OperationRecord } from '../records/record.js';
+import type { RecordStore } from './record-store.js';
+import { type RecordReport, reportOn } from './report.js';
 
 /** Which record: the id from the log, or its parts. `route` reads `POST /api/charges`, or is the `name`. */
 export type RecordLocator = { id: string } | { scope?: string | number; route: string; key: string | number };
-
-export interface RecordReport {
-  id: string;
-  state: RecordState;
-  /** The stored status of a completed record, unless its response could not be kept. */
-  status?: number;
-  /** The finished steps of a failed or interrupted record. */
-  steps?: { name: string; result: unknown }[];
-}
 
 export interface Resolution {
   /** Default: 200. */
@@ -31,22 +22,16 @@ export interface Resolution {
 
 /** What a person does about a record, after checking what really happened. */
 export class Operator {
-  constructor(
-    private readonly records: Records,
-    private readonly settings: Settings,
-  ) {}
+  constructor(private readonly records: RecordStore) {}
 
   async inspect(locator: RecordLocator): Promise<RecordReport | undefined> {
     const id = idOf(locator);
-    const record = await this.records.read(storeKey(this.settings.prefix, id));
-    if (!record) return undefined;
-    const report: RecordReport = { id, state: record.state };
-    if (record.answer) report.status = record.answer.status;
-    if (record.steps) {
-      const byName = new Map(record.steps.map((step) => [step.name, 'json' in step ? fromJson(step.json) : undefined]));
-      report.steps = Array.from(byName, ([name, result]) => ({ name, result }));
-    }
-    return report;
+    const record = await this.records.readWhole(storeKey(this.records.settings.prefix, id));
+    return record && reportOn(id, record);
+  }
+
+  async ping(): Promise<void> {
+    await this.records.peek(storeKey(this.records.settings.prefix, recordId(GUEST, '', 'ping')));
   }
 
   async resolve(locator: RecordLocator, { status = 200, body, ttl }: Resolution): Promise<void> {
@@ -57,7 +42,7 @@ export class Operator {
     const { store, codec } = this.records;
     const answer = jsonAnswer(toJson(body), status);
     const isFound = await this.change(locator, 'resolved', (key, { owner, ttl: longest }, record) =>
-      store.finish(key, owner, codec.completed(key, record.fingerprint, answer), ttl ?? longest),
+      store.finish(key, owner, codec.completed(record, { answer }), ttl ?? longest),
     );
     if (!isFound) throw new Error('resolve(): there is no such record. Check the scope, the route and the key.');
   }
@@ -72,24 +57,24 @@ export class Operator {
     verb: string,
     write: (key: string, lock: Lock, record: OperationRecord) => Promise<boolean>,
   ): Promise<boolean> {
-    const { store, deadlines } = this.records;
+    const { records } = this;
     const id = idOf(locator);
-    const key = storeKey(this.settings.prefix, id);
-    const record = await this.records.read(key);
+    const key = storeKey(records.settings.prefix, id);
+    const record = await records.read(key);
     if (!record) return false;
-    const lock = newLock(this.settings);
+    const lock = newLock(records.settings);
     const { data } = record.stored;
     const isChanged =
       record.state !== 'running' &&
-      (await deadlines.watch(store.takeOver(key, data, lock, data))) &&
-      (await deadlines.watch(write(key, lock, record)));
+      (await records.call((store) => store.takeOver(key, data, lock, data))) &&
+      (await records.call(() => write(key, lock, record)));
     if (!isChanged) throw new InProgressError(`The record is running or has just changed, so it was not ${verb}.`);
     logger.warn(`The record with id ${id} was ${verb}.`);
     return true;
   }
 }
 
-function idOf(locator: RecordLocator): string {
+export function idOf(locator: RecordLocator): string {
   const { id, scope = GUEST, route, key } = { ...locator } as Record<string, unknown>;
   if (typeof id === 'string' && /^[\w-]{22}$/.test(id)) return id;
   const scopeName = scopeText(scope);

@@ -1,49 +1,68 @@
 import { KeyMissingError, messageOf, ResponseUnavailableError } from '../errors.js';
 import type { RunOptions } from '../idempotency.options.js';
-import { runSettings, type Settings } from '../settings.js';
-import { jsonAnswer } from '../records/answer.js';
-import { Attempt } from './attempt.js';
+import { type Answer, jsonAnswer } from '../records/answer.js';
 import { canonical } from '../records/canonical.js';
-import type { Coordinator } from './coordinator.js';
-import { Execution } from './execution.js';
 import { fingerprintOf, GUEST, parseKey, recordId, routeIdentity, scopeText } from '../records/identity.js';
-import { fromJson, toJson } from '../records/json.js';
+import { restoreResult, storeResult } from '../records/result.js';
+import { runSettings, type Settings } from '../settings.js';
+import { Attempt } from './attempt.js';
+import type { Coordinator } from './coordinator.js';
+import type { Execution } from './execution.js';
 import type { Operation } from './operation.js';
-import { takenOver } from './record-journal.js';
+import { descriptionOf, newProfile } from './profile.js';
 
 /** Protects a plain function. Its answer is its result as JSON. */
 export async function run(
   coordinator: Coordinator,
-  defaults: Settings,
   options: RunOptions,
   work: (operation: Operation) => unknown,
 ): Promise<unknown> {
-  const admission = await coordinator.admit(attemptFor(defaults, options));
-  if (!(admission instanceof Execution)) return fromJson(admission.body.toString());
+  const admission = await coordinator.admit(await attemptFor(coordinator.records.settings, options));
+  if (admission.kind === 'replay') return resultIn(admission.answer);
 
+  const { execution } = admission;
+  const { operation } = execution;
   let result: unknown;
   try {
-    result = await work(admission.operation);
-  } catch (error) {
-    await admission.fail(error);
-    throw error;
+    result = await operation.enter(() => operation.callHandler(() => work(operation)));
+  } catch (thrown) {
+    const error = await operation.conclude(thrown);
+    throw (await execution.reportError(error)) ?? error;
   }
-
-  let json: string;
-  try {
-    json = toJson(result);
-  } catch (cause) {
-    await admission.complete(undefined);
-    throw new ResponseUnavailableError(`The work has run, but JSON cannot hold its result: ${messageOf(cause)}`, {
-      cause,
-    });
-  }
-  if (!(await admission.complete(jsonAnswer(json)))) throw takenOver();
-  return fromJson(json);
+  return resultIn(await complete(execution, result));
 }
 
-function attemptFor(defaults: Settings, given: RunOptions): Attempt {
-  const { key: supplied, name, scope, payload, ...options } = given;
+async function complete(execution: Execution, result: unknown): Promise<Answer> {
+  let answer: Answer | undefined;
+  let cause: unknown;
+  try {
+    const { json, classes } = storeResult(result);
+    answer = { ...jsonAnswer(json), headers: classes === undefined ? undefined : { classes } };
+  } catch (error) {
+    cause = error;
+  }
+  const refusal = await execution.report({ handler: 'returned', response: 'final', completion: { answer } });
+  if (refusal) throw refusal;
+  if (!answer) throw unavailable(cause);
+  return answer;
+}
+
+function resultIn({ body, headers }: Answer): unknown {
+  try {
+    return restoreResult({ json: body.toString(), classes: headers?.classes as string | undefined });
+  } catch (cause) {
+    throw unavailable(cause);
+  }
+}
+
+function unavailable(cause: unknown): ResponseUnavailableError {
+  return new ResponseUnavailableError(`The work has run, but its result cannot be kept: ${messageOf(cause)}`, {
+    cause,
+  });
+}
+
+async function attemptFor(defaults: Settings, given: RunOptions): Promise<Attempt> {
+  const { key: supplied, name, scope, payload, description, ...options } = given;
   const settings = runSettings(defaults, options, name);
   if (supplied === undefined || supplied === null) throw new KeyMissingError('the "key" option');
   const key = parseKey(supplied);
@@ -51,10 +70,10 @@ function attemptFor(defaults: Settings, given: RunOptions): Attempt {
   const scopeName = 'scope' in given ? scopeText(scope) : GUEST;
   if (scopeName === undefined)
     throw new TypeError('run(): the "scope" option must be a string or a number, or be left out.');
-  return new Attempt(
-    recordId(scopeName, routeIdentity(name), key),
-    fingerprintOf(key, '', canonical(payload)),
-    name,
-    settings,
-  );
+  const id = recordId(scopeName, routeIdentity(name), key);
+  const fingerprint = fingerprintOf(key, '', canonical(payload));
+  const described = description === undefined ? undefined : await descriptionOf(name, () => description);
+  // A scope that the app gives may be a secret.
+  const profile = newProfile(settings, name, key, 'scope' in given ? undefined : GUEST, described);
+  return new Attempt({ id, fingerprint, profile }, settings);
 }

@@ -1,23 +1,48 @@
 import { channel } from 'node:diagnostics_channel';
 import { performance } from 'node:perf_hooks';
+import { logger } from '../logger.js';
 import type { Attempt } from './attempt.js';
 
 /** The `node:diagnostics_channel` on which every `IdempotencyEvent` is published. */
 export const IDEMPOTENCY_CHANNEL = 'nestjs-idempotent';
 
 export type IdempotencyOutcome =
-  'executed' | 'replayed' | 'waited' | 'conflict' | 'mismatch' | 'unknown' | 'unavailable' | 'store_error';
+  | 'executed'
+  | 'replayed'
+  | 'waited'
+  | 'conflict'
+  | 'mismatch'
+  | 'unknown'
+  | 'unavailable'
+  | 'store_error'
+  | 'recovered'
+  | 'abandoned';
 
 export interface IdempotencyEvent {
   readonly outcome: IdempotencyOutcome;
   readonly route: string;
+  /** The record's id, for `IdempotencyService.inspect({ id })`. */
+  readonly id: string;
   /** Milliseconds from the claim to the outcome. */
   readonly duration: number;
 }
 
 const events = channel(IDEMPOTENCY_CHANNEL);
 
-export function publish(outcome: IdempotencyOutcome, { route, startedAt }: Attempt): void {
+export function publish(outcome: IdempotencyOutcome, { id, profile, startedAt }: Attempt): void {
   if (!events.hasSubscribers) return;
-  events.publish({ outcome, route, duration: performance.now() - startedAt } satisfies IdempotencyEvent);
+  events.publish({
+    outcome,
+    route: profile.route,
+    id,
+    duration: performance.now() - startedAt,
+  } satisfies IdempotencyEvent);
+}
+
+const ALERTS = { unknown: 'Outcome unknown', abandoned: 'Operation abandoned' };
+
+/** Logs and publishes an outcome that a person has to look at. */
+export function alert(outcome: keyof typeof ALERTS, attempt: Attempt, reason: string): void {
+  logger.error(`${ALERTS[outcome]} for ${attempt.toString()}: ${reason}. IdempotencyService.inspect({ id }) finds it.`);
+  publish(outcome, attempt);
 }

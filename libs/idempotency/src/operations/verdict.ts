@@ -1,5 +1,5 @@
+import type { OperationRecord } from '../records/record.js';
 import type { Attempt } from './attempt.js';
-import type { OperationRecord } from '../records/record-codec.js';
 
 export type Verdict = 'claim' | 'takeOver' | 'wait' | 'replay' | 'mismatch' | 'unknown' | 'unavailable';
 
@@ -8,14 +8,21 @@ export function verdictOn(record: OperationRecord | undefined, attempt: Attempt)
   if (!record) return 'claim';
   if (record.state === 'unreadable') return 'unavailable';
   if (record.fingerprint !== attempt.fingerprint) return 'mismatch';
+  if (record.traits !== undefined && record.traits !== attempt.traits) return 'mismatch';
   switch (record.state) {
     case 'running':
       return 'wait';
     case 'completed':
-      return record.answer ? 'replay' : 'unavailable';
+      return record.answer || record.error ? 'replay' : 'unavailable';
     case 'failed':
+    case 'finished':
       return 'takeOver';
     case 'interrupted':
-      return attempt.settings.resumable ? 'takeOver' : 'unknown';
+      return attempt.settings.resumable || (attempt.settings.atomic && isCutOffAtomic(record)) ? 'takeOver' : 'unknown';
   }
+}
+
+/** It has committed its rows and its result, or nothing. An owner that saw an effect has marked the record. */
+export function isCutOffAtomic({ state, progress, marks }: OperationRecord): boolean {
+  return state === 'interrupted' && progress?.profile?.isAtomic === true && !marks?.includes('interrupted');
 }

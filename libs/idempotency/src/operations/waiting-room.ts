@@ -1,8 +1,8 @@
 import { performance } from 'node:perf_hooks';
 import { InProgressError } from '../errors.js';
 import type { Attempt } from './attempt.js';
-import type { OperationRecord } from '../records/record-codec.js';
-import type { Records } from './records.js';
+import type { OperationRecord } from '../records/record.js';
+import type { RecordStore } from './record-store.js';
 import { verdictOn } from './verdict.js';
 
 const POLL_INTERVAL = 10;
@@ -23,7 +23,7 @@ export class WaitingRoom {
   private readonly queues = new Map<string, Queue>();
   private timer?: NodeJS.Timeout;
 
-  constructor(private readonly records: Records) {}
+  constructor(private readonly records: RecordStore) {}
 
   /** Resolves to the record once the attempt has something to do. Rejects when it has waited long enough. */
   wait(attempt: Attempt): Promise<OperationRecord | undefined> {
@@ -55,7 +55,7 @@ export class WaitingRoom {
     const present = [...queue.waiters];
     queue.isReading = true;
     try {
-      const record = await this.records.read(key);
+      const record = await this.records.peek(key);
       let hasRunner = false;
       for (const waiter of present) {
         const verdict = verdictOn(record, waiter.attempt);

@@ -14,9 +14,10 @@ it('gives back the same bytes, from text that any store can hold', () => {
     ),
   });
   fc.assert(
-    fc.property(answers, (answer) => {
-      const text = encodeAnswer(answer);
-      const decoded = decodeAnswer(text);
+    fc.property(answers, fc.constantFrom(undefined, '', 'a-digest'), (answer, traits) => {
+      const text = encodeAnswer(answer, traits);
+      const decoded = decodeAnswer(text).answer;
+      expect(decodeAnswer(text).traits).toBe(traits);
       expect(text.isWellFormed() && !text.includes('\0')).toBe(true);
       expect({ ...decoded, body: Buffer.from(decoded.body) }).toEqual({ ...answer, body: Buffer.from(answer.body) });
     }),

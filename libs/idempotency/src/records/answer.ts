@@ -21,28 +21,38 @@ export function exceeds(body: string | Buffer, maxBytes: number): boolean {
   return body.length * 3 > maxBytes && Buffer.byteLength(body) > maxBytes;
 }
 
+/** The digest of the caller's traits is kept as the name of a header with no values, which 0.1.0 reads and does not send. */
+const TRAITS_HEADER = 'by-';
+
 /** Three lines: status, body encoding and type; headers; body. The usual type and no headers take no space. */
-export function encodeAnswer({ status, type, headers, body }: Answer): string {
+export function encodeAnswer({ status, type, headers, body }: Answer, traits?: string): string {
   const isText =
     typeof body === 'string' ? body.isWellFormed() && !body.includes('\0') : isUtf8(body) && !body.includes(0);
   const content = isText ? body.toString() : Buffer.from(body).toString('base64');
   const typeText = type === JSON_TYPE ? '' : JSON.stringify(type ?? null);
-  return `${status}${isText ? 't' : 'b'}${typeText}\n${headers ? JSON.stringify(headers) : ''}\n${content}`;
+  const all = traits === undefined ? headers : { ...headers, [TRAITS_HEADER + traits]: [] };
+  return `${status}${isText ? 't' : 'b'}${typeText}\n${all ? JSON.stringify(all) : ''}\n${content}`;
 }
 
 /** Throws on text that `encodeAnswer` did not write. */
-export function decodeAnswer(text: string): Answer {
+export function decodeAnswer(text: string): { answer: Answer; traits?: string } {
   const typeEnd = text.indexOf('\n');
   const headersEnd = text.indexOf('\n', typeEnd + 1);
   const status = Number(text.slice(0, 3));
   const encoding = text[3];
   if (!(status >= 100) || headersEnd < 0 || (encoding !== 't' && encoding !== 'b')) throw new Error('not an answer');
   const content = text.slice(headersEnd + 1);
+  const type = typeEnd === 4 ? JSON_TYPE : ((JSON.parse(text.slice(4, typeEnd)) as string | null) ?? undefined);
+  const all = JSON.parse(text.slice(typeEnd + 1, headersEnd) || '{}') as AnswerHeaders;
+  let headers: AnswerHeaders | undefined;
+  let traits: string | undefined;
+  for (const [name, value] of Object.entries(all)) {
+    if (name.startsWith(TRAITS_HEADER) && Array.isArray(value) && value.length === 0)
+      traits = name.slice(TRAITS_HEADER.length);
+    else (headers ??= {})[name] = value;
+  }
   return {
-    status,
-    type: typeEnd === 4 ? JSON_TYPE : ((JSON.parse(text.slice(4, typeEnd)) as string | null) ?? undefined),
-    headers:
-      headersEnd === typeEnd + 1 ? undefined : (JSON.parse(text.slice(typeEnd + 1, headersEnd)) as AnswerHeaders),
-    body: encoding === 't' ? content : Buffer.from(content, 'base64'),
+    answer: { status, type, headers, body: encoding === 't' ? content : Buffer.from(content, 'base64') },
+    traits,
   };
 }

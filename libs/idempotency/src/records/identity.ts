@@ -1,6 +1,6 @@
 import { hash } from 'node:crypto';
 import { KeyInvalidError } from '../errors.js';
-import { quote } from './canonical.js';
+import type { RecordAddress } from './entry-codec.js';
 
 // Everything in this file is part of the stored format: a change loses the records that exist.
 
@@ -10,6 +10,7 @@ export const DIGEST_LENGTH = 22;
 /** The `::` keeps a Keyv cache's `clear()` away from the record. */
 const SEPARATOR = '::#';
 const QUOTED_KEY = /^"((?:[^"\\]|\\["\\])*)"$/;
+const KEY_WITH_PARAMETERS = /^("(?:[^"\\]|\\["\\])*")(?:; *[a-z*][\w.*-]*(?:=(?:"(?:[^"\\]|\\["\\])*"|[^\s";,]+))?)+$/;
 const VALID_KEY = /^[\x20-\x7e]{1,255}$/;
 const MAX_QUOTED_LENGTH = 2 * 255 + 2;
 const PARAMETER_NAME = /(?<![\\:])([:*])[\p{ID_Continue}$]+/gu;
@@ -29,6 +30,11 @@ export function parseKey(supplied: unknown): string {
   return key;
 }
 
+/** In a header, a quoted key may be followed by parameters (RFC 8941), which are no part of it. */
+export function withoutParameters(header: string): string {
+  return KEY_WITH_PARAMETERS.exec(header)?.[1] ?? header;
+}
+
 /** An id as text, or `undefined` where its text would not tell it from another. */
 export function scopeText(id: unknown): string | undefined {
   if (typeof id === 'string') return id || undefined;
@@ -41,16 +47,21 @@ export function scopeText(id: unknown): string | undefined {
 
 /** A route as it goes into a record's id: an HTTP pattern loses the names of its parameters. */
 export function routeIdentity(route: string): string {
-  return quote(/^[A-Z-]+ \//.test(route) ? route.replace(PARAMETER_NAME, '$1') : route);
+  return JSON.stringify(/^[A-Z-]+ \//.test(route) ? route.replace(PARAMETER_NAME, '$1') : route);
 }
 
 export function recordId(scope: string, identity: string, key: string): string {
-  return digest(`[${quote(scope)},${identity},${quote(key)}]`);
+  return digest(`[${JSON.stringify(scope)},${identity},${JSON.stringify(key)}]`);
 }
 
 /** Salted with the key, so that a reader of the store cannot test guesses at a payload. */
 export function fingerprintOf(key: string, caller: string, payload: string): string {
-  return digest(`[${quote(key)},[${caller}],[${payload}]]`);
+  return digest(`[${JSON.stringify(key)},[${caller}],[${payload}]]`);
+}
+
+/** Traits that format 1 did not compare are kept apart from the fingerprint, which its records and downstream keys hold. */
+export function traitsDigest(key: string, traits: string): string {
+  return traits && fingerprintOf(key, traits, '');
 }
 
 export function storeKey(prefix: string, id: string): string {
@@ -61,6 +72,7 @@ export function isStoreKey(key: string): boolean {
   return key.endsWith(SEPARATOR, key.length - DIGEST_LENGTH);
 }
 
-export function downstreamKey(key: string, fingerprint: string, step: string): string {
-  return hash('sha256', JSON.stringify([key, fingerprint, step]), 'hex').slice(0, 32);
+export function downstreamKey({ key, fingerprint }: RecordAddress, step: { name: string; isUndo?: true }): string {
+  const parts = step.isUndo ? [key, fingerprint, step.name, 'undo'] : [key, fingerprint, step.name];
+  return hash('sha256', JSON.stringify(parts), 'hex').slice(0, 32);
 }

@@ -1,100 +1,115 @@
 import { messageOf } from '../errors.js';
 import type { EncryptionOptions } from '../idempotency.options.js';
 import type { LockRecord } from '../locks/lock.service.js';
-import { type Answer, decodeAnswer, encodeAnswer } from './answer.js';
-import { decrypt, encrypt } from './cipher.js';
+import { decodeAnswer, encodeAnswer } from './answer.js';
+import { EntryCodec, type RecordAddress } from './entry-codec.js';
 import { DIGEST_LENGTH } from './identity.js';
+import { type Entries, latestCalls, type Progress, type StepCall } from './progress.js';
+import { type Completion, type Mark, MARKS, type OperationRecord, type RecordHead } from './record.js';
+import type { StoredError } from './stored-error.js';
 
-const VERSION = '1';
-const HEAD_LENGTH = VERSION.length + DIGEST_LENGTH;
-const HEAD = /^1[\w-]{22}(?:\n|$)/;
+/** Format 2 only adds entries and keeps this digit, so that 0.1.0 still waits for a running record and replays. */
+const HEAD_DIGIT = '1';
+const HEAD = /^1[\w-]{22}(?:\nc([\w-]*))?(?=\n|$)/;
+/** The entry that completes a record. It is the last one, since an answer may hold line breaks. */
+const COMPLETING_ENTRY = /\n[rRxeE]/;
 
-/** The entry that an owner appends when it gives up a record that has to stay. */
-export const ENDINGS = { failed: '\nf', interrupted: '\nu' } as const;
-export type Ending = keyof typeof ENDINGS;
+const LETTERS: Record<keyof Entries, string> = { profile: 'o', step: 'p', method: 'm', methodEnd: 'n', undoing: 'g' };
+const KIND_BY_LETTER = new Map(Object.entries(LETTERS).map(([kind, letter]) => [letter, kind]));
+const MARK_BY_ENTRY = new Map(Object.entries(MARKS).map(([mark, entry]) => [entry.slice(1), mark as Mark]));
 
-export type RecordState = 'running' | 'completed' | Ending | 'unreadable';
-
-/** A finished step: the JSON of its result, or why JSON could not hold it. */
-export type StepOutcome = { name: string; json: string } | { name: string; unstorable: string };
-
-export interface OperationRecord {
-  readonly state: RecordState;
-  readonly fingerprint: string;
-  readonly stored: LockRecord;
-  /** Missing in a completed record whose response could not be kept. */
-  readonly answer?: Answer;
-  /** Left out while the record is running, since waiters read it often. */
-  readonly steps?: StepOutcome[];
-  /** Why it is unreadable. */
-  readonly fault?: string;
-}
-
-/**
- * Format 1 of a record's data, as docs/stored-format.md describes it: the version and the fingerprint, then
- * entries, each a line break, a letter for its kind and its text. A capital letter marks encrypted text.
- */
+/** Writes and reads a record's data, as docs/stored-format.md describes it. */
 export class RecordCodec {
-  constructor(private readonly encryption: EncryptionOptions | undefined) {}
+  private readonly entries: EntryCodec;
 
-  started(fingerprint: string): string {
-    return VERSION + fingerprint;
+  constructor(encryption: EncryptionOptions | undefined) {
+    this.entries = new EntryCodec(encryption);
   }
 
-  /** The data with which a successor goes on: the finished steps, without the ending. */
-  resumed({ stored }: OperationRecord): string {
-    return stored.data.replace(/\n[fu](?=\n|$)/g, '');
+  entry<Kind extends keyof Entries>(address: RecordAddress, kind: Kind, value: Entries[Kind]): string {
+    return this.entries.encode(address, LETTERS[kind], JSON.stringify(value));
   }
 
-  step(key: string, fingerprint: string, outcome: StepOutcome): string {
-    return this.entry('s', key, fingerprint, JSON.stringify(outcome));
+  /** The data with which an attempt starts. A successor writes the record anew, so retries do not make it grow. */
+  unfinished(head: RecordHead, { profile, steps, method, methodEnd, undoing }: Progress): string {
+    let data = HEAD_DIGIT + head.fingerprint + (head.traits === undefined ? '' : `\nc${head.traits}`);
+    if (profile) data += this.entry(head, 'profile', profile);
+    for (const step of steps) data += this.entry(head, 'step', step);
+    if (method) data += this.entry(head, 'method', method);
+    if (methodEnd) data += this.entry(head, 'methodEnd', methodEnd);
+    if (undoing) data += this.entry(head, 'undoing', undoing);
+    return data;
   }
 
-  completed(key: string, fingerprint: string, answer: Answer | undefined): string {
-    return VERSION + fingerprint + (answer ? this.entry('r', key, fingerprint, encodeAnswer(answer)) : '\nx');
+  /** `steps` are those that a failure keeps for an operator. */
+  completed(head: RecordHead, { answer, error }: Completion, steps: readonly StepCall[] = []): string {
+    if (answer && steps.length === 0) {
+      return HEAD_DIGIT + head.fingerprint + this.entries.encode(head, 'r', encodeAnswer(answer, head.traits));
+    }
+    const data = this.unfinished(head, { steps });
+    if (answer) return data + this.entries.encode(head, 'r', encodeAnswer(answer));
+    return data + (error ? this.entries.encode(head, 'e', JSON.stringify(error)) : '\nx');
   }
 
-  /** `isAlive` says that the owner is known to be at work, whatever its lease says. */
-  decode(key: string, stored: LockRecord, isAlive: boolean): OperationRecord {
+  /** `isRunning` says that the owner is at work. Then only the head is read, as the store may have sent no more. */
+  decode(key: string, stored: LockRecord, isRunning: boolean): OperationRecord {
     const { data } = stored;
-    const fingerprint = data.slice(VERSION.length, HEAD_LENGTH);
+    const head = HEAD.exec(data);
+    const base = { key, fingerprint: data.slice(1, 1 + DIGEST_LENGTH), traits: head?.[1], stored };
     try {
-      if (!HEAD.test(data)) throw new Error('its format is not one that this release knows');
-      const kind = data[HEAD_LENGTH + 1];
-      if (kind === 'x') return { state: 'completed', fingerprint, stored };
-      if (kind === 'r' || kind === 'R') {
-        const answer = decodeAnswer(this.textOf(data.slice(HEAD_LENGTH + 1), key, fingerprint));
-        return { state: 'completed', fingerprint, stored, answer };
-      }
-      if (stored.locked || isAlive) return { state: 'running', fingerprint, stored };
-      const hasFailed = data.includes(ENDINGS.failed) && !data.includes(ENDINGS.interrupted);
-      return { state: hasFailed ? 'failed' : 'interrupted', fingerprint, stored, steps: this.stepsOf(key, data) };
+      if (!head) throw new Error('its format is not one that this release knows');
+      if (isRunning) return { ...base, state: 'running' };
+      const end = data.search(COMPLETING_ENTRY);
+      if (end < 0) return { ...base, ...stateOf(this.progressOf(base, data)) };
+      const progress = end > head[0].length ? this.progressOf(base, data.slice(0, end)).progress : undefined;
+      return { ...base, state: 'completed', progress, ...this.completionOf(base, data.slice(end + 1)) };
     } catch (error) {
       // A JSON parser's message quotes its input.
       const fault = error instanceof SyntaxError ? 'it is damaged' : messageOf(error);
-      return { state: 'unreadable', fingerprint, stored, fault };
+      return { ...base, state: 'unreadable', fault };
     }
   }
 
-  private stepsOf(key: string, data: string): StepOutcome[] {
-    const [head = '', ...entries] = data.split('\n');
-    return entries
-      .filter((entry) => entry !== 'f' && entry !== 'u')
-      .map((entry) => {
-        if (entry[0] !== 's' && entry[0] !== 'S') throw new Error('it has an entry that this release does not know');
-        return JSON.parse(this.textOf(entry, key, head.slice(VERSION.length))) as StepOutcome;
-      });
+  private completionOf(head: RecordHead, entry: string): Completion & { traits?: string } {
+    const letter = entry.charAt(0).toLowerCase();
+    if (letter === 'x') return {};
+    const text = this.entries.decode(head, entry);
+    if (letter === 'e') return { error: JSON.parse(text) as StoredError };
+    const { answer, traits = head.traits } = decodeAnswer(text);
+    return { answer, traits };
   }
 
-  private entry(kind: 'r' | 's', key: string, fingerprint: string, text: string): string {
-    if (!this.encryption || this.encryption.decryptOnly) return `\n${kind}${text}`;
-    const capital = kind.toUpperCase();
-    return `\n${capital}${encrypt(this.encryption.keys[0]!, capital + fingerprint + key, text)}`;
+  private progressOf(address: RecordAddress, data: string): { progress: Progress; marks: Mark[] } {
+    const [single, steps, marks]: [Record<string, unknown>, StepCall[], Mark[]] = [{}, [], []];
+    for (const entry of data.split('\n').slice(1)) {
+      const letter = entry.charAt(0).toLowerCase();
+      const [mark, kind] = [MARK_BY_ENTRY.get(entry), KIND_BY_LETTER.get(letter)];
+      const value = (): unknown => JSON.parse(this.entries.decode(address, entry));
+      if (mark) marks.push(mark);
+      else if (kind === 'step') steps.push(value() as StepCall);
+      else if (kind) single[kind] = value();
+      else if (letter === 's') steps.push(fromFormat1(value() as Format1Step, steps.length + 1));
+      else if (letter !== 'c' && letter !== '~') throw new Error('it has an entry that this release does not know');
+    }
+    return { progress: { ...single, steps: latestCalls(steps) }, marks };
   }
+}
 
-  private textOf(entry: string, key: string, fingerprint: string): string {
-    const kind = entry[0];
-    if (kind !== 'R' && kind !== 'S') return entry.slice(1);
-    return decrypt(this.encryption?.keys ?? [], kind + fingerprint + key, entry.slice(1));
-  }
+/** An owner that left no word of how it ended has crashed. */
+function stateOf(read: { progress: Progress; marks: Mark[] }): Pick<OperationRecord, 'state' | 'progress' | 'marks'> {
+  const { progress, marks } = read;
+  const state = (['interrupted', 'finished', 'failed'] as const).find((mark) => marks.includes(mark)) ?? 'interrupted';
+  return { state, marks, progress };
+}
+
+interface Format1Step {
+  name: string;
+  json?: string;
+  unstorable?: string;
+}
+
+/** Format 1 holds finished steps only. */
+function fromFormat1({ name, json, unstorable }: Format1Step, place: number): StepCall {
+  const result = json === undefined ? undefined : { json };
+  return { name, repeat: 0, state: 'finished', first: place, last: place, result, unstorable, isFormat1: true };
 }

@@ -1,7 +1,8 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import { isIP } from 'node:net';
-import { canonical, quote } from '../records/canonical.js';
+import { canonical } from '../records/canonical.js';
 import { GUEST, scopeText } from '../records/identity.js';
+import { credentialHeaders, tenantIds } from './trait-names.js';
 
 /** What a transport knows about who is calling. */
 export interface CallerSource {
@@ -21,6 +22,10 @@ function userOf(source: CallerSource): unknown {
   return user === false || user === null ? undefined : user;
 }
 
+export function isGuest(source: CallerSource): boolean {
+  return userOf(source) === undefined;
+}
+
 export function defaultScope(source: CallerSource): string | undefined {
   const user = userOf(source);
   if (user === undefined) return GUEST;
@@ -38,7 +43,7 @@ export function callerTraits(source: CallerSource): string {
 
 function traitsOf(source: CallerSource): string {
   const user = userOf(source) as User | undefined;
-  const host = quote(hostOf(source.hostname));
+  const host = JSON.stringify(hostOf(source.hostname));
   if (user !== undefined) return `${host},"user",${trait(user.tenantId)},${trait(user.orgId)},${trait(user.iss)}`;
   const { authorization, cookie, 'x-api-key': apiKey } = source.headers ?? {};
   return `${host},"guest",${trait(authorization)},${trait(apiKey)},${trait(cookie)}`;
@@ -48,13 +53,21 @@ function trait(value: unknown): string {
   return value === undefined || value === null ? 'null' : canonical(scopeText(value) ?? value);
 }
 
-let last = { given: '', host: '' };
-
 /** One service is reached by many addresses and ports, so only a name counts. */
 function hostOf(given = ''): string {
-  if (given !== last.given) {
-    const name = given.toLowerCase().replace(/\.?(:\d*)?$/, '');
-    last = { given, host: given.startsWith('[') || isIP(given) || isIP(name) ? '' : name };
+  const name = given.toLowerCase().replace(/\.?(:\d*)?$/, '');
+  return given.startsWith('[') || isIP(name) || isIP(given) ? '' : name;
+}
+
+/** The traits that have a digest of their own, beside the fingerprint. `caller` is missing with a custom scope. */
+export function furtherTraits(caller: CallerSource | undefined, host: string | undefined, keyHeader: string): string {
+  const traits: [name: string, value: unknown][] = host === undefined ? [] : [['controller host', host]];
+  if (caller) {
+    traits.push(...(isGuest(caller) ? credentialHeaders(caller.headers, keyHeader) : tenantIds(userOf(caller))));
+    traits.push(...tenantIds(caller.claimedUser));
   }
-  return last.host;
+  return traits
+    .map(([name, value]) => `${JSON.stringify(name)}:${trait(value)}`)
+    .sort()
+    .join();
 }

@@ -1,6 +1,6 @@
 import type { ServerResponse } from 'node:http';
 import { finished, type Readable } from 'node:stream';
-import { isGone } from './outlet.js';
+import { isGone } from './response-capture.js';
 
 /** The streams that a response is read from. Nest destroys them when the client hangs up, but the retry needs them. */
 export class BodySources {

@@ -1,7 +1,5 @@
 import { type VersioningOptions, VersioningType } from '@nestjs/common';
-import type { ResponseAccess } from '../../nest/handler-metadata.js';
 import type { Settings } from '../../settings.js';
-import { type RouteName, routeName } from '../exchange.js';
 import { type HttpRequest, patternOf } from './http-request.js';
 
 const KEPT_HEADERS = [
@@ -9,6 +7,10 @@ const KEPT_HEADERS = [
   'content-language',
   'content-location',
   'content-encoding',
+  'content-range',
+  'cache-control',
+  'retry-after',
+  'link',
   'location',
   'etag',
   'last-modified',
@@ -16,11 +18,16 @@ const KEPT_HEADERS = [
 /** A cookie is for one client, the framing is for one connection, and the type has a place of its own. */
 const NEVER_LISTED = ['set-cookie', 'content-length', 'transfer-encoding', 'connection', 'keep-alive', 'content-type'];
 
+/** `shared`: `@Res({ passthrough: true })`. `manual`: the handler sends the response, and Nest does not. */
+export type ResponseAccess = 'none' | 'shared' | 'manual';
+
 export interface RouteTraits {
   readonly access: ResponseAccess;
   readonly hasOuterInterceptors: boolean;
   /** Otherwise GET, HEAD and OPTIONS pass, as they can on an `@All()` route. */
   readonly coversReads: boolean;
+  /** It is a `@Get()` route, which the platform also calls for a HEAD. */
+  readonly isGet: boolean;
   readonly versioning: VersioningOptions | undefined;
   readonly version: unknown;
 }
@@ -31,7 +38,6 @@ export class HttpRoute {
   readonly keptHeaders: ReadonlySet<string>;
   /** Empty where the version is part of the URL. */
   private readonly versions: string[];
-  private last?: { method: string; pattern: string; version: string | undefined; name: RouteName };
 
   constructor(
     readonly settings: Settings,
@@ -49,15 +55,9 @@ export class HttpRoute {
         : [];
   }
 
-  nameFor(request: HttpRequest): RouteName {
-    const { method } = request;
-    const pattern = patternOf(request);
-    const version = this.versions.length > 0 ? this.versionAskedFor(request) : undefined;
-    if (this.last?.method !== method || this.last.pattern !== pattern || this.last.version !== version) {
-      const label = this.settings.name ?? `${method} ${pattern}${version === undefined ? '' : ` v${version}`}`;
-      this.last = { method, pattern, version, name: routeName(label) };
-    }
-    return this.last.name;
+  nameFor(request: HttpRequest, method: string): string {
+    const version = this.versions.length > 0 ? ` v${this.versionAskedFor(request)}` : '';
+    return this.settings.name ?? `${method} ${patternOf(request)}${version}`;
   }
 
   /** Not the handler's whole list: adding a version to it must not lose the records of the others. */

@@ -96,7 +96,7 @@ function partsOf(body: unknown): unknown {
 }
 
 /** `@fastify/multipart` has methods of the same names. */
-function uploadsOf({ file, files }: HttpRequest): Upload[] {
+export function uploadsOf({ file, files }: HttpRequest): Upload[] {
   const uploads = typeof files === 'object' && files !== null ? (Object.values(files).flat() as Upload[]) : [];
   if (typeof file === 'object' && file !== null) uploads.push(file);
   return uploads;

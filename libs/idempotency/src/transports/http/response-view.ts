@@ -1,15 +1,8 @@
 import type { ServerResponse } from 'node:http';
-import { isGone } from './outlet.js';
-
-const views = new WeakMap<object, unknown>();
+import { isGone } from './response-capture.js';
 
 /** The methods that start a response, which may end after they have returned. */
 const SENDERS = /^(send|json|end|write|render|view|download|redirect|compress|callNotFound)/;
-
-/** What a handler gets in place of an argument: the view, if the argument is a response that has one. */
-export function viewFor(argument: unknown): unknown {
-  return views.get(argument as object) ?? argument;
-}
 
 /**
  * The response as an `@Res()` handler sees it, which tells the handler's own status from one that others set.
@@ -25,22 +18,26 @@ export class ResponseView {
   private depth = 0;
 
   constructor(
-    response: object,
+    private readonly response: object,
     private readonly raw: ServerResponse,
-    next: unknown,
+    private readonly next: unknown,
   ) {
     this.status = raw.statusCode;
-    views.set(response, this.wrap(response));
-    if (typeof next !== 'function') return;
-    views.set(next, (...args: unknown[]): unknown => {
-      this.hasDelegated = true;
-      return Reflect.apply(next, undefined, args);
-    });
   }
 
   /** An error of the handler may come from the response alone, after the handler has had its effect. */
   get mayHaveFailedToSend(): boolean {
     return this.isSending || this.isUsedLate;
+  }
+
+  /** What the handler gets in place of one of its arguments. */
+  substitute(argument: unknown): unknown {
+    if (argument === this.response) return this.wrap(this.response);
+    if (argument !== this.next || typeof argument !== 'function') return argument;
+    return (...args: unknown[]): unknown => {
+      this.hasDelegated = true;
+      return Reflect.apply(argument, undefined, args);
+    };
   }
 
   /** Whether a response that is being sent with this status is the handler's. */

@@ -1,18 +1,18 @@
 import { Readable } from 'node:stream';
 import { ReadableStream } from 'node:stream/web';
 import { StreamableFile } from '@nestjs/common';
-import type { Outlet } from './outlet.js';
+import type { ResponseCapture } from './response-capture.js';
 
 /** Nest 12 sends no stream and no `Response` to a client that has hung up, but it does send a `StreamableFile`. */
-export function asStreamableFile(result: unknown, outlet: Outlet): unknown {
+export function asStreamableFile(result: unknown, capture: ResponseCapture): unknown {
   if (result instanceof Readable) return new StreamableFile(result);
   if (result instanceof ReadableStream) return new StreamableFile(Readable.fromWeb(result));
   if (!(result instanceof Response) || !result.body) return result;
-  outlet.raw.statusCode = result.status;
+  capture.raw.statusCode = result.status;
   for (const [name, value] of result.headers) {
     // `fetch` has decoded a body that it received, so these may describe other bytes.
     const isStale = name === 'content-length' || (name === 'content-encoding' && result.url !== '');
-    if (!isStale) outlet.setHeader(name, value);
+    if (!isStale) capture.setHeader(name, value);
   }
-  return asStreamableFile(result.body, outlet);
+  return asStreamableFile(result.body, capture);
 }

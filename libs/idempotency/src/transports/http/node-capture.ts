@@ -2,14 +2,26 @@ import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
 import type { Readable } from 'node:stream';
 import type { Answer } from '../../records/answer.js';
 import type { HttpRoute } from './http-route.js';
-import { answerOf, dress, type Outlet, type ResponseListener, restore, type SetHeader, undress } from './outlet.js';
+import {
+  answerOf,
+  applyAnswerHeaders,
+  type ResponseCapture,
+  type ResponseListener,
+  restoreHeaders,
+  type SetHeader,
+  removeAnswerHeaders,
+} from './response-capture.js';
 
 type Method = (...args: unknown[]) => unknown;
 type Writing = Record<'write' | 'end' | 'writeHead' | 'flushHeaders', Method>;
 type Callback = () => void;
 
+const NOT_MODIFIED: Answer = { status: 304, type: undefined, headers: undefined, body: '' };
+
 /** Records a Node response, as Express sends it, by standing in front of its `write` and `end`. */
-export class NodeOutlet implements Outlet {
+export class NodeCapture implements ResponseCapture {
+  /** Asked once the whole response is stored. */
+  isNotModified?: () => boolean;
   private state: 'recording' | 'holding' | 'passing' = 'passing';
   private listener?: ResponseListener;
   private native!: Writing;
@@ -76,9 +88,9 @@ export class NodeOutlet implements Outlet {
   }
 
   private sendAnswer(answer: Answer, end: Method, callback?: Callback): unknown {
-    dress(this.raw, this.set, answer);
-    if (answer.status !== 204 && answer.status !== 304)
-      this.raw.setHeader('Content-Length', Buffer.byteLength(answer.body));
+    applyAnswerHeaders(this.raw, this.set, answer);
+    if (answer.status === 204 || answer.status === 304) this.raw.removeHeader('Content-Length');
+    else this.raw.setHeader('Content-Length', Buffer.byteLength(answer.body));
     return end.call(this.raw, answer.body, 'utf8', callback);
   }
 
@@ -130,14 +142,15 @@ export class NodeOutlet implements Outlet {
 
     const finish = (replacement?: Answer | void): void => {
       this.pass();
-      if (replacement) undress(raw, route);
-      else if (this.isDisturbed || raw.statusCode !== status) restore(raw, this.set, status, headers);
+      if (replacement) removeAnswerHeaders(raw, route);
+      else if (this.isDisturbed || raw.statusCode !== status) restoreHeaders(raw, this.set, status, headers);
       if (replacement) this.sendAnswer(replacement, this.native.end, callback);
+      else if (this.isNotModified?.()) this.sendAnswer(NOT_MODIFIED, this.native.end, callback);
       else this.native.end.call(raw, body, 'utf8', callback);
     };
-    const stored = this.listener!.onEnd(status, answerOf(status, headers, body, route));
-    if (stored) stored.then(finish).catch((error: Error) => raw.destroy(error));
-    else finish();
+    this.listener!.onEnd(status, answerOf(status, headers, body, route))
+      .then(finish)
+      .catch((error: Error) => raw.destroy(error));
     return raw;
   }
 

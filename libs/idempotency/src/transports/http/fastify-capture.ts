@@ -3,45 +3,45 @@ import { Readable } from 'node:stream';
 import type { ReadableStream } from 'node:stream/web';
 import type { Answer } from '../../records/answer.js';
 import type { HttpRoute } from './http-route.js';
-import { NodeOutlet } from './node-outlet.js';
+import { NodeCapture } from './node-capture.js';
 import {
   answerOf,
-  dress,
+  applyAnswerHeaders,
   type Headed,
   isGone,
-  type Outlet,
+  type ResponseCapture,
   type ResponseListener,
-  restore,
+  restoreHeaders,
   type SetHeader,
-  undress,
-} from './outlet.js';
+  removeAnswerHeaders,
+} from './response-capture.js';
 
-const OUTLET = Symbol('idempotency outlet');
+const CAPTURE = Symbol('idempotency capture');
 
 export interface FastifyReply extends Headed {
   readonly raw: ServerResponse;
   header: SetHeader;
   send(): unknown;
   view?(): unknown;
-  [OUTLET]?: FastifyOutlet;
+  [CAPTURE]?: FastifyCapture;
 }
 
 type Done = (error: unknown, payload?: unknown) => void;
 
 /** The app's first `onSend` hook. It sees the payload serialized, and not yet compressed. */
 export function onSend(_request: unknown, reply: FastifyReply, payload: unknown, done: Done): void {
-  const outlet = reply[OUTLET];
-  if (outlet) outlet.intercept(payload, done);
+  const capture = reply[CAPTURE];
+  if (capture) capture.intercept(payload, done);
   else done(null, payload);
 }
 
 /** Records and replays a Fastify reply. */
-export class FastifyOutlet implements Outlet {
+export class FastifyCapture implements ResponseCapture {
   readonly raw: ServerResponse;
   private listener?: ResponseListener;
   private replayed?: Answer;
   /** For a handler that writes to `reply.raw`. */
-  private rawOutlet?: NodeOutlet;
+  private rawCapture?: NodeCapture;
   private isHolding = false;
   private isDisturbed = false;
   private readonly set: SetHeader = (name, value) => this.reply.header(name, value);
@@ -59,24 +59,24 @@ export class FastifyOutlet implements Outlet {
 
   record(listener: ResponseListener): void {
     this.listener = listener;
-    this.reply[OUTLET] = this;
+    this.reply[CAPTURE] = this;
     if (this.route.traits.access !== 'none') this.recordRawWrites();
   }
 
   recordRawWrites(): void {
-    if (this.rawOutlet) return;
-    this.rawOutlet = new NodeOutlet(this.raw, this.route);
-    this.rawOutlet.record(this.listener!);
+    if (this.rawCapture) return;
+    this.rawCapture = new NodeCapture(this.raw, this.route);
+    this.rawCapture.record(this.listener!);
   }
 
   release(): void {
-    this.rawOutlet?.release();
-    if (!this.isHolding && this.reply[OUTLET] === this) this.reply[OUTLET] = undefined;
+    this.rawCapture?.release();
+    if (!this.isHolding && this.reply[CAPTURE] === this) this.reply[CAPTURE] = undefined;
   }
 
   substitute(answer: Answer): void {
     this.replayed = answer;
-    this.reply[OUTLET] = this;
+    this.reply[CAPTURE] = this;
     if (this.reply.view) this.reply.view = (): unknown => this.reply.send();
   }
 
@@ -87,11 +87,11 @@ export class FastifyOutlet implements Outlet {
   intercept(payload: unknown, done: Done): void {
     if (this.replayed) return this.replay(this.replayed, done);
     // Fastify sends again when a handler resolves before its reply is out, and so may a timeout or a filter.
-    if (this.isHolding || this.rawOutlet?.isEngaged) return void (this.isDisturbed = true);
+    if (this.isHolding || this.rawCapture?.isEngaged) return void (this.isDisturbed = true);
     // Fastify 4 sends nothing in the handler's place when the client hangs up, which would shut the handler out.
     if (payload === undefined && isGone(this.raw) && !this.listener!.isHandlers(this.raw.statusCode)) return;
     this.isHolding = true;
-    this.rawOutlet?.release();
+    this.rawCapture?.release();
     const body = payload instanceof Response ? this.unwrap(payload) : payload;
     const head = { status: this.raw.statusCode, headers: this.reply.getHeaders() };
     if (typeof body === 'string' || Buffer.isBuffer(body)) this.hold(head, body, body, done);
@@ -101,7 +101,7 @@ export class FastifyOutlet implements Outlet {
 
   private replay(answer: Answer, done: Done): void {
     this.reply.removeHeader('location'); // A `@Redirect()` route has set one by now.
-    dress(this.reply, this.set, answer);
+    applyAnswerHeaders(this.reply, this.set, answer);
     this.reply.header('Idempotent-Replayed', 'true');
     this.letGo(done, null, answer.body);
   }
@@ -136,21 +136,19 @@ export class FastifyOutlet implements Outlet {
     const finish = (replacement?: Answer | void): void => {
       if (replacement) {
         if (payload instanceof Readable) payload.destroy();
-        undress(reply, route);
-        dress(reply, this.set, replacement);
-      } else if (this.isDisturbed || reply.statusCode !== status) restore(reply, this.set, status, headers);
+        removeAnswerHeaders(reply, route);
+        applyAnswerHeaders(reply, this.set, replacement);
+      } else if (this.isDisturbed || reply.statusCode !== status) restoreHeaders(reply, this.set, status, headers);
       this.letGo(done, null, replacement ? replacement.body : payload);
     };
-    const stored = this.listener!.onEnd(
-      status,
-      body === undefined ? undefined : answerOf(status, headers, body, route),
-    );
-    if (stored) stored.then(finish).catch((error: Error) => this.raw.destroy(error));
-    else finish();
+    const answer = body === undefined ? undefined : answerOf(status, headers, body, route);
+    this.listener!.onEnd(status, answer)
+      .then(finish)
+      .catch((error: Error) => this.raw.destroy(error));
   }
 
   private letGo(done: Done, error: unknown, payload?: unknown): void {
-    this.reply[OUTLET] = undefined;
+    this.reply[CAPTURE] = undefined;
     // Middleware writes to the raw response, out of this hook's sight.
     if (!this.raw.headersSent) done(error, payload);
   }

@@ -3,7 +3,7 @@ import type { Readable } from 'node:stream';
 import type { Answer, AnswerHeaders } from '../../records/answer.js';
 import type { HttpRoute } from './http-route.js';
 
-/** Who hears from an outlet while it records. */
+/** Who hears from a capture while it records. */
 export interface ResponseListener {
   /** Whether a response that is being sent with this status stems from the handler. */
   isHandlers(status: number): boolean;
@@ -13,13 +13,13 @@ export interface ResponseListener {
   onSource(stream: Readable): void;
   /**
    * The response is whole, or with no answer, has outgrown the limit. It is held until the promise settles, and
-   * replaced by the answer that the promise gives, if any. With no promise it goes out at once.
+   * replaced by the answer that the promise gives, if any.
    */
-  onEnd(status: number, answer: Answer | undefined): Promise<Answer | void> | undefined;
+  onEnd(status: number, answer: Answer | undefined): Promise<Answer | undefined>;
 }
 
 /** Where a platform's response leaves the app: after serializers and filters, before compression. */
-export interface Outlet {
+export interface ResponseCapture {
   readonly raw: ServerResponse;
   setHeader(name: string, value: string): void;
   record(listener: ResponseListener): void;
@@ -54,7 +54,7 @@ export function answerOf(
 }
 
 /** Gives a response the status and headers of an answer, and drops those that describe another body. */
-export function dress(response: Headed, set: SetHeader, { status, type, headers }: Answer): void {
+export function applyAnswerHeaders(response: Headed, set: SetHeader, { status, type, headers }: Answer): void {
   response.statusCode = status;
   response.removeHeader('transfer-encoding');
   if (type === undefined) response.removeHeader('content-type');
@@ -63,12 +63,12 @@ export function dress(response: Headed, set: SetHeader, { status, type, headers 
 }
 
 /** Takes off what the handler said about an answer that will not be sent. */
-export function undress(response: Headed, { keptHeaders }: HttpRoute): void {
+export function removeAnswerHeaders(response: Headed, { keptHeaders }: HttpRoute): void {
   for (const name of [...keptHeaders, 'set-cookie', 'content-length']) response.removeHeader(name);
 }
 
 /** Undoes what a second sender, such as a timeout, did to a response while it was held. */
-export function restore(response: Headed, set: SetHeader, status: number, headers: OutgoingHttpHeaders): void {
+export function restoreHeaders(response: Headed, set: SetHeader, status: number, headers: OutgoingHttpHeaders): void {
   response.statusCode = status;
   for (const name in response.getHeaders()) if (!(name in headers)) response.removeHeader(name);
   for (const name in headers) {

@@ -1,0 +1,159 @@
+import { performance } from 'node:perf_hooks';
+import { logger } from '../logger.js';
+import { type Mark, MARKS, type OperationRecord } from '../records/record.js';
+import type { Attempt } from './attempt.js';
+import type { Beating } from './heartbeat.js';
+import type { RecordStore } from './record-store.js';
+import { publish } from './telemetry.js';
+
+const RENEWALS_PER_LEASE = 4;
+
+const ignore = (): void => {};
+
+/**
+ * An attempt's hold on its record, and the only writer to it. No ending rejects: each resolves after one try at the
+ * store, and a write that failed goes on in the background.
+ */
+export class Lease implements Beating {
+  /** `lost`: the record is another owner's, or an operator has released it. */
+  private phase: 'held' | 'lost' | 'ended' | 'givenBack' = 'held';
+  /** Asked on every beat. Once it says so, the lease is left to run out. */
+  shouldLapse?: (now: number) => boolean;
+  /** When the last write that the store confirmed was sent. */
+  private renewedAt: number;
+  private unconfirmed = '';
+  private lastWrite?: Promise<unknown>;
+  private nextWrite?: Promise<boolean>;
+
+  /** `data` is all that the record should hold, and `previous` is the record that the attempt took over. */
+  constructor(
+    readonly records: RecordStore,
+    readonly attempt: Attempt,
+    private data: string,
+    claimedAt: number,
+    readonly previous?: OperationRecord,
+  ) {
+    this.renewedAt = claimedAt;
+    records.heartbeat.add(attempt.lock.owner, this, attempt.lock.lease);
+  }
+
+  get isGivenBack(): boolean {
+    return this.phase === 'givenBack';
+  }
+
+  beat(now: number): void {
+    if (this.phase !== 'held' && this.phase !== 'lost') return;
+    if (this.shouldLapse?.(now)) return this.stopBeating();
+    const isDue = now - this.renewedAt >= this.attempt.lock.lease / RENEWALS_PER_LEASE;
+    if (isDue && !this.lastWrite) this.flush().catch(ignore); // The next beat tries again.
+  }
+
+  /** The entry goes out with the next write, and again with each later one until the store confirms it. */
+  append(entry: string): void {
+    this.data += entry;
+    this.unconfirmed += entry;
+  }
+
+  /** For an entry that a transaction has written. */
+  noteCommitted(entry: string): void {
+    this.data += entry;
+  }
+
+  /** Writes the new entries and renews the lease. Resolves to whether the record is still this attempt's. */
+  flush(): Promise<boolean> {
+    if (this.nextWrite) return this.nextWrite;
+    // One write at a time keeps the entries in order, and parallel steps share the next one.
+    const write = Promise.resolve(this.lastWrite).then(() => {
+      this.nextWrite = undefined;
+      return this.phase === 'held' && this.write(this.attempt.lock.lease);
+    });
+    const done = (): void => void (this.lastWrite === settled && (this.lastWrite = undefined));
+    const settled = write.then(done, done);
+    this.lastWrite = settled;
+    return (this.nextWrite = write);
+  }
+
+  /** Stores the completed record. Resolves to `false` if another attempt has the key: the answer must then not be sent. */
+  finish(data: string): Promise<boolean> {
+    const { key, lock, settings } = this.attempt;
+    const finish = (): Promise<boolean> =>
+      this.records.call((store) => store.finish(key, lock.owner, data, settings.ttl));
+    return this.end('ended', async () => {
+      if (await finish()) return true;
+      // The record is not this owner's: an earlier try stored the answer, a successor has it, or it is gone.
+      const stored = await this.records.call((store) => store.claim(key, lock, data));
+      if (!stored) this.logLoss('its answer');
+      return stored && stored.owner !== lock.owner ? stored.data === data : finish();
+    });
+  }
+
+  /** Ends the lease and keeps the record. It may be called again, to add a mark. */
+  unlock(marks: readonly Mark[], phase: 'ended' | 'givenBack' = 'ended'): Promise<boolean> {
+    for (const mark of marks) this.append(MARKS[mark]);
+    return this.end(phase, () => this.afterLastWrite(() => this.write(0)));
+  }
+
+  remove(phase: 'ended' | 'givenBack' = 'ended'): Promise<boolean> {
+    const { key, lock } = this.attempt;
+    return this.end(phase, () =>
+      this.afterLastWrite(() => this.records.call((store) => store.remove(key, lock.owner))),
+    );
+  }
+
+  /** The work never started, so the record goes back to what it was. */
+  giveBack(): Promise<boolean> {
+    return this.previous ? this.unlock(this.previous.marks!, 'givenBack') : this.remove('givenBack');
+  }
+
+  /** A renewal that landed afterwards would lock the record again. */
+  private afterLastWrite(action: () => Promise<boolean>): Promise<boolean> {
+    const write = Promise.resolve(this.lastWrite).then(action);
+    this.lastWrite = write.catch(ignore);
+    return write;
+  }
+
+  private async write(lease: number): Promise<boolean> {
+    const { key } = this.attempt;
+    const [lock, entries, sentAt] = [{ ...this.attempt.lock, lease }, this.unconfirmed, performance.now()];
+    const isOwner =
+      (await this.records.call((store) => store.extend(key, lock, entries))) || (await this.putBack(lease));
+    if (!isOwner && this.phase === 'held') this.phase = 'lost';
+    if (!isOwner) return false;
+    this.unconfirmed = this.unconfirmed.slice(entries.length);
+    this.renewedAt = lease === 0 ? -Infinity : sentAt;
+    return true;
+  }
+
+  /** While the lease runs nobody may take or release the record, so if it is gone, the store has lost it. */
+  private async putBack(lease: number): Promise<boolean> {
+    const { key, lock } = this.attempt;
+    const isWanted = this.phase === (lease === 0 ? 'ended' : 'held');
+    if (!isWanted || performance.now() - this.renewedAt >= lock.lease) return false;
+    const stored = await this.records.call((store) => store.claim(key, { ...lock, lease }, this.data));
+    if (!stored) this.logLoss('its steps');
+    return !stored || stored.owner === lock.owner;
+  }
+
+  private async end(phase: 'ended' | 'givenBack', write: () => Promise<boolean>): Promise<boolean> {
+    this.phase = phase;
+    try {
+      const isWritten = await write();
+      this.stopBeating();
+      return isWritten;
+    } catch {
+      if (phase === 'ended') publish('store_error', this.attempt);
+      void this.records.retry(write).then(() => this.stopBeating());
+      return true;
+    }
+  }
+
+  private stopBeating(): void {
+    this.records.heartbeat.delete(this.attempt.lock.owner);
+  }
+
+  private logLoss(content: string): void {
+    logger.error(
+      `The record for ${this.attempt.toString()} was gone from the store, and has been put back with ${content}.`,
+    );
+  }
+}

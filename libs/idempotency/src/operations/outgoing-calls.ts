@@ -1,0 +1,77 @@
+import { subscribe } from 'node:diagnostics_channel';
+import type { ClientRequest, IncomingMessage } from 'node:http';
+import type { Socket } from 'node:net';
+import type { Effects, WatchedCall } from './effects.js';
+import { currentScope } from './scope.js';
+
+interface UndiciRequest {
+  method: string;
+  origin: string | URL;
+  path: string;
+}
+
+const watched = new WeakMap<object, { effects: Effects; call: WatchedCall }>();
+let isSubscribed = false;
+
+/** Tells the running handler or step of its calls through `node:http`, `node:https` and `fetch`, from Node's diagnostics channels. */
+export function watchOutgoingCalls(): void {
+  if (isSubscribed) return;
+  isSubscribed = true;
+
+  // Node 22 announces a request when it is created, and Node 20 when it is ready to be sent.
+  on('http.client.request.created', beginHttp);
+  on('http.client.request.start', beginHttp);
+  on<{ request: object; response: IncomingMessage }>('http.client.response.finish', ({ request, response }) =>
+    answered(request, response.statusCode!),
+  );
+
+  on<{ request: UndiciRequest }>('undici:request:create', ({ request }) => begin(request, String(request.origin)));
+  on<{ request: object }>('undici:client:sendHeaders', ({ request }) => sent(request));
+  on<{ request: object }>('undici:request:bodySent', ({ request }) => sent(request));
+  on<{ request: object }>('undici:request:error', ({ request }) => closed(request));
+  on<{ request: object; response: { statusCode: number } }>('undici:request:headers', ({ request, response }) =>
+    answered(request, response.statusCode),
+  );
+}
+
+function on<Message>(channel: string, listener: (message: Message) => unknown): void {
+  subscribe(channel, (message) => void listener(message as Message));
+}
+
+function begin(request: { method: string; path: string }, origin: string): boolean {
+  const effects = currentScope()?.effects;
+  const call = effects?.begin({
+    method: request.method.toUpperCase(),
+    origin: origin.replace(/\/$/, ''),
+    path: request.path.split('?', 1)[0]!,
+  });
+  if (effects && call) watched.set(request, { effects, call });
+  return call !== undefined;
+}
+
+function beginHttp({ request }: { request: ClientRequest }): void {
+  if (watched.has(request) || request.destroyed || !currentScope()) return;
+  if (!begin(request, `${request.protocol}//${String(request.getHeader('host') ?? request.host)}`)) return;
+  const follow = (socket: Socket): void => {
+    if (socket.connecting) socket.once('encrypted' in socket ? 'secureConnect' : 'connect', () => sent(request));
+    else sent(request);
+  };
+  if (request.socket) follow(request.socket);
+  else request.once('socket', follow);
+  request.once('close', () => closed(request));
+}
+
+function sent(request: object): void {
+  const entry = watched.get(request);
+  entry?.effects.onSent(entry.call);
+}
+
+function answered(request: object, status: number): void {
+  const entry = watched.get(request);
+  if (status >= 200) entry?.effects.onAnswer(entry.call, status);
+}
+
+function closed(request: object): void {
+  const entry = watched.get(request);
+  entry?.effects.onClose(entry.call);
+}

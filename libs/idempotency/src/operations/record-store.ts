@@ -1,0 +1,114 @@
+import { performance } from 'node:perf_hooks';
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { LockRecord, LockService } from '../locks/lock.service.js';
+import { RecordCodec } from '../records/record-codec.js';
+import type { OperationRecord } from '../records/record.js';
+import type { Settings } from '../settings.js';
+import { Deadlines } from './deadlines.js';
+import { Heartbeat } from './heartbeat.js';
+import { outsideOperations } from './scope.js';
+
+const MAX_RETRY_DELAY = 500;
+const MAX_PATIENCE = 60_000;
+const MAX_RETRY_TIME = 3_600_000;
+
+/** This app's access to the store: every call has a deadline, and a write that must land is repeated. */
+export class RecordStore {
+  readonly codec: RecordCodec;
+  readonly deadlines: Deadlines;
+  readonly heartbeat = new Heartbeat();
+  /** How many writes have failed and are being repeated. */
+  backlog = 0;
+  /** Calls wait for the store's `open()` until it has resolved, or the boot has stopped waiting for it. */
+  phase: 'opening' | 'open' | 'closed' = 'opening';
+  private opening?: Promise<void>;
+
+  constructor(
+    readonly store: LockService,
+    readonly settings: Settings,
+  ) {
+    this.codec = new RecordCodec(settings.encryption);
+    this.deadlines = new Deadlines(settings.storeTimeout);
+  }
+
+  /** At boot, or earlier if one of the app's own hooks needs the store first. */
+  open(): Promise<void> {
+    const { allowVolatileStore } = this.settings;
+    this.opening ??= Promise.resolve(this.store.open?.({ allowVolatileStore })).then(() => this.stopWaitingForOpen());
+    return this.opening;
+  }
+
+  stopWaitingForOpen(): void {
+    if (this.phase === 'opening') this.phase = 'open';
+  }
+
+  async ready(): Promise<void> {
+    if (this.phase === 'opening') await this.call(() => this.open());
+  }
+
+  /** Rejects with `StoreUnavailableError` if the store fails or is late. `onFailure` gets the call, which may still land. */
+  call<Result>(
+    action: (store: LockService) => Promise<Result>,
+    onFailure?: (call: Promise<Result>) => void,
+  ): Promise<Result> {
+    return outsideOperations(() => this.deadlines.watch(action(this.store), onFailure));
+  }
+
+  /** An owner in this very process is alive even if an outage or a blocked event loop has cost it its lease. */
+  decode(key: string, stored: LockRecord): OperationRecord {
+    return this.codec.decode(key, stored, stored.locked || this.heartbeat.has(stored.owner));
+  }
+
+  /** Fetches no steps while the record is running. */
+  peek(key: string): Promise<OperationRecord | undefined> {
+    return this.fetch(key, (store) => (store.peek ? store.peek(key) : store.read(key)));
+  }
+
+  read(key: string): Promise<OperationRecord | undefined> {
+    return this.fetch(key, (store) => store.read(key));
+  }
+
+  /** Gives the steps of a running record too. */
+  async readWhole(key: string): Promise<OperationRecord | undefined> {
+    const record = await this.read(key);
+    if (record?.state !== 'running') return record;
+    return { ...this.codec.decode(key, record.stored, false), state: 'running' };
+  }
+
+  /** Repeats a write until the store takes it, for an hour or until the app has closed. */
+  async retry(write: () => Promise<unknown>): Promise<void> {
+    this.backlog++;
+    const giveUpAt = performance.now() + MAX_RETRY_TIME;
+    try {
+      for (let tries = 0; this.phase !== 'closed' && performance.now() < giveUpAt; tries++) {
+        try {
+          await write();
+          return;
+        } catch (error) {
+          // A call that is only late is still queued, and sending more would pile them up. But it may never settle.
+          const patience = sleep(Math.min(MAX_RETRY_DELAY * 2 ** tries, MAX_PATIENCE), undefined, { ref: false });
+          await Promise.all([
+            Promise.race([this.deadlines.settled(error), patience]),
+            sleep(Math.min(10 * 2 ** tries, MAX_RETRY_DELAY)),
+          ]);
+        }
+      }
+    } finally {
+      this.backlog--;
+    }
+  }
+
+  close(): void {
+    this.phase = 'closed';
+    this.heartbeat.stop();
+  }
+
+  private async fetch(
+    key: string,
+    read: (store: LockService) => Promise<LockRecord | undefined>,
+  ): Promise<OperationRecord | undefined> {
+    await this.ready();
+    const stored = await this.call(read);
+    return stored && this.decode(key, stored);
+  }
+}

@@ -1,0 +1,39 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
+import type { Effects } from './effects.js';
+import type { Operation } from './operation.js';
+
+/** What the code that runs right now belongs to. */
+export interface Scope {
+  readonly operation: Operation & { readonly hasEnded: boolean };
+  /** Takes the outgoing calls: a step's own, or else the operation's. */
+  readonly effects: Effects;
+  /** The steps inside whose work it runs, outermost first. */
+  readonly steps: readonly string[];
+  readonly isInMethod?: true;
+  readonly transaction?: { readonly db: unknown; isOpen: boolean };
+  /** Where a nested `run()` was called. */
+  readonly outer?: Scope;
+}
+
+const storage = new AsyncLocalStorage<Scope | undefined>();
+
+export function currentScope(): Scope | undefined {
+  return storage.getStore();
+}
+
+export function inScope<Result>(scope: Scope, action: () => Result): Result {
+  return storage.run(scope, action);
+}
+
+/** For the library's own work. A store that talks HTTP must not look like an effect of the handler. */
+export function outsideOperations<Result>(action: () => Result): Result {
+  return storage.run(undefined, action);
+}
+
+/** The innermost running operation, for any code below a protected handler or `run()`. Throws elsewhere. */
+export function currentOperation(): Operation {
+  for (let scope = currentScope(); scope; scope = scope.outer) if (!scope.operation.hasEnded) return scope.operation;
+  throw new Error(
+    'No operation is running here. Call this below an @Idempotent() handler or IdempotencyService.run().',
+  );
+}

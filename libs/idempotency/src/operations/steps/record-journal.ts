@@ -1,0 +1,53 @@
+import type { IsolationLevel, LockService } from '../../locks/lock.service.js';
+import type { RecordAddress } from '../../records/entry-codec.js';
+import type { Entries, StepCall } from '../../records/progress.js';
+import type { Lease } from '../lease.js';
+import type { Commit, Journal } from './journal.js';
+
+/** Writes an attempt's progress into its record, for as long as it owns it. */
+export class RecordJournal implements Journal {
+  readonly store: LockService;
+  readonly address: RecordAddress;
+
+  constructor(private readonly lease: Lease) {
+    this.store = lease.records.store;
+    this.address = lease.attempt;
+  }
+
+  append<Kind extends keyof Entries>(kind: Kind, value: Entries[Kind]): void {
+    this.lease.append(this.lease.records.codec.entry(this.address, kind, value));
+  }
+
+  flush(): Promise<boolean> {
+    return this.lease.flush();
+  }
+
+  async commit(work: (db: unknown) => Promise<StepCall>, isolation: IsolationLevel | undefined): Promise<Commit> {
+    const { records, attempt } = this.lease;
+    let entry = '';
+    let onWorked: () => void;
+    const worked = new Promise<void>((resolve) => (onWorked = resolve));
+    const inside = async (db: unknown): Promise<string> => {
+      entry = records.codec.entry(attempt, 'step', await work(db));
+      onWorked();
+      return entry;
+    };
+    const ended = this.store.transaction!(inside, attempt, isolation).then(
+      (isOwner): Commit => ({ kind: isOwner ? 'committed' : 'cutOff' }),
+      (error: unknown): Commit => ({ kind: 'failed', error }),
+    );
+    // The work takes as long as it takes. The commit is a call to the store like any other.
+    await Promise.race([worked, ended]);
+    let commit = await records.call(() => ended);
+    if (commit.kind === 'failed') commit = await this.verify(commit, entry);
+    if (commit.kind === 'committed') this.lease.noteCommitted(entry);
+    return commit;
+  }
+
+  /** A lost connection may mean that a successor ended the transaction, or that only the reply to the commit was lost. */
+  private async verify(failure: Commit, entry: string): Promise<Commit> {
+    if (!(await this.flush())) return { kind: 'cutOff' };
+    const record = entry ? await this.lease.records.read(this.address.key) : undefined;
+    return record?.stored.data.includes(entry) ? { kind: 'committed' } : failure;
+  }
+}

@@ -1,0 +1,42 @@
+import type { LockRecord } from '../locks/lock.service.js';
+import type { Answer } from './answer.js';
+import type { RecordAddress } from './entry-codec.js';
+import type { Progress } from './progress.js';
+import type { StoredError } from './stored-error.js';
+
+/** `finished`: a durable method was finished in the background, and the record waits for a retry to get its answer. */
+export type RecordState = 'running' | 'failed' | 'interrupted' | 'finished' | 'completed' | 'unreadable';
+
+/** The entries that have no text. A reader skips an entry that starts with `~` and that it does not know. */
+export const MARKS = {
+  failed: '\nf',
+  interrupted: '\nu',
+  finished: '\nk',
+  toldNo: '\nd',
+  abandoned: '\n~abandoned',
+} as const;
+
+export type Mark = keyof typeof MARKS;
+
+/** What an attempt must match to get a record's answer. */
+export interface RecordHead extends RecordAddress {
+  /** The digest of the caller's further traits. A record that has none, as those of format 1, matches any. */
+  readonly traits?: string;
+}
+
+/** What every retry of a completed record gets. With neither field, the work ran and its answer could not be kept. */
+export interface Completion {
+  readonly answer?: Answer;
+  /** A final failure outside HTTP. */
+  readonly error?: StoredError;
+}
+
+export interface OperationRecord extends RecordHead, Completion {
+  readonly state: RecordState;
+  readonly stored: LockRecord;
+  /** These two are left out while the record is running, since a duplicate reads only its head. */
+  readonly progress?: Progress;
+  readonly marks?: readonly Mark[];
+  /** Why it is unreadable. */
+  readonly fault?: string;
+}

@@ -1,0 +1,60 @@
+import type { Observer, Subscriber } from 'rxjs';
+import type { Caller } from '../operations/attempt.js';
+import type { Execution } from '../operations/execution.js';
+import type { RunningOperation } from '../operations/running-operation.js';
+import type { Answer } from '../records/answer.js';
+import type { Settings } from '../settings.js';
+import type { CallerSource } from './caller.js';
+
+/** All that the interceptor needs from a transport, for one call to a protected handler. */
+export interface Adapter {
+  readonly call: Call;
+  readonly responder: Responder;
+}
+
+/** What is the same for every call to one handler. */
+export interface HandlerInfo {
+  readonly settings: Settings;
+  /** A guard stands in front of it, and may know the caller by another name than `user`. */
+  readonly isGuarded: boolean;
+  /** The `host` option of its controller, as text. */
+  readonly host: string | undefined;
+}
+
+/** What identifies a call. The `key`, `scope` and `fingerprint` options replace parts of it. */
+export interface Call {
+  /** Where a client puts its key, for the error message. */
+  readonly keyPlace: string;
+  /** It needs no protection, as a GET to an `@All()` route. */
+  readonly isExempt?: boolean;
+  /** Whatever has to be waited for before the call is read. */
+  ready?(): Promise<unknown>;
+  route(): string;
+  suppliedKey(): unknown;
+  /** Nothing where callers cannot be told apart. */
+  caller(): CallerSource | undefined;
+  /** The data that must match on a retry, as canonical text. */
+  payload(): string | Promise<string>;
+  /** How 0.1.0 named this call, where that differs. If it has left a record under that name, that record is used. */
+  formerName?(): { route?: string; suppliedKey?: unknown } | undefined;
+}
+
+/** How a call's answer is recorded, replayed and sent. It reports facts to the execution, and decides nothing. */
+export interface Responder extends Caller {
+  /** Something around the handler, such as a timeout, has already answered in its place. */
+  isAnswered(): boolean;
+  /** Starts recording. The observer hears how the handler ends. */
+  record(execution: Execution): Partial<Observer<unknown>>;
+  /** Calls the handler through `operation.callHandler`, once the pipes have made its arguments. */
+  callHandler(operation: RunningOperation, handler: (args: unknown[]) => unknown, args: unknown[]): unknown;
+  /** Passes the handler's result on to the outer interceptors. */
+  forward(value: unknown): void;
+  replay(answer: Answer): void;
+  /** Passes on a refusal, a stored failure or the handler's error. */
+  fail(error: unknown): void;
+  /** An outer interceptor is calling the handler again, so this call's answer will never be sent. */
+  abandon(): void;
+  /** These two get what the outer interceptors have made of the result, and pass it on to the caller. */
+  sendValue(caller: Subscriber<unknown>, value: unknown): void;
+  sendEnd(caller: Subscriber<unknown>, failure?: { error: unknown }): void;
+}

@@ -1,0 +1,75 @@
+import type { IncomingMessage } from 'node:http';
+import * as common from '@nestjs/common';
+import type { Subscriber } from 'rxjs';
+import { IdempotencyError } from '../../errors.js';
+import { canonical } from '../../records/canonical.js';
+import type { Settings } from '../../settings.js';
+import type { Adapter, Call } from '../adapter.js';
+import type { CallerSource } from '../caller.js';
+import { formerKeyFromHeader, keyFromHeader } from '../key-header.js';
+import { fromSnapshot, toSnapshot } from '../snapshot.js';
+import { type ValueCodec, ValueResponder } from '../value-responder.js';
+import { ResultShapes } from './result-shapes.js';
+import type { Info } from './schema.js';
+
+type Request = CallerSource & { raw?: IncomingMessage; socket?: { destroyed: boolean } };
+
+interface Context {
+  req?: Request;
+  reply?: { request: Request };
+  user?: unknown;
+}
+
+/** Nest 11 and later do not log an error of this class. Apollo's driver would overwrite an `HttpException`'s code. */
+const QuietError = (common as { IntrinsicException?: typeof common.IntrinsicException }).IntrinsicException ?? Error;
+
+/** One mutation field of a GraphQL request. */
+export function graphqlAdapter(
+  context: common.ExecutionContext,
+  subscriber: Subscriber<unknown>,
+  settings: Settings,
+): Adapter {
+  const [, args, shared, info] = context.getArgs<[unknown, Record<string, unknown>, Context | undefined, Info]>();
+  const request = shared?.req ?? shared?.reply?.request;
+  const message = request?.headers && (request.raw ?? (request as IncomingMessage));
+  const header = settings.header.toLowerCase();
+  let shapes: ResultShapes;
+
+  const call: Call = {
+    keyPlace: `the ${settings.header} header or an idempotencyKey argument`,
+    ready: async () => (shapes = await ResultShapes.of(info.schema)),
+    route: () => settings.name ?? `Mutation.${info.fieldName}`,
+    suppliedKey: () => args.idempotencyKey ?? (message && keyFromHeader(message, header)),
+    payload: () => canonical({ ...args, idempotencyKey: undefined }),
+
+    /** With neither a user nor headers, as over a WebSocket, nothing would tell one caller from another. */
+    caller() {
+      const user = request?.user ?? request?.raw?.user ?? shared?.user;
+      if (user === undefined && !request?.headers) return undefined;
+      return { user, headers: request?.headers, hostname: request?.headers && request.hostname };
+    },
+
+    formerName() {
+      const suppliedKey = args.idempotencyKey == null && message && formerKeyFromHeader(message, header);
+      return suppliedKey ? { suppliedKey } : undefined;
+    },
+  };
+
+  const codec: ValueCodec = {
+    toSnapshot: (values) => toSnapshot(values, shapes.lensFor(shared, info)),
+    fromSnapshot: (text) => fromSnapshot(text, (object, tag) => shapes.revive(object, tag)) as unknown[],
+    fromResolution: (json) => shapes.parse(json, info.returnType),
+    translate,
+    hasLeft: () => request?.socket?.destroyed === true,
+  };
+  return { call, responder: new ValueResponder(subscriber, codec, settings.maxResponseBytes) };
+}
+
+function translate(error: unknown): unknown {
+  if (!(error instanceof IdempotencyError)) return error;
+  const { code, message, retryable } = error;
+  return Object.assign(new QuietError(message), {
+    cause: error,
+    extensions: { code, status: error.getStatus(), retryable },
+  });
+}

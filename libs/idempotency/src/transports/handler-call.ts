@@ -1,0 +1,28 @@
+import type { CallHandler, ExecutionContext } from '@nestjs/common';
+import { catchError, type Observable } from 'rxjs';
+import { RunningOperation } from '../operations/running-operation.js';
+import { currentScope } from '../operations/scope.js';
+import type { Responder } from './adapter.js';
+
+/** Runs the pipes and the handler inside the operation. An error comes out once the steps have been undone. */
+export function runInOperation(
+  operation: RunningOperation,
+  responder: Responder,
+  context: ExecutionContext,
+  next: CallHandler,
+): Observable<unknown> {
+  operation.awaitedCall = {
+    handler: context.getHandler(),
+    around: (call, args) => responder.callHandler(operation, call, args),
+  };
+  return operation
+    .enter(() => next.handle())
+    .pipe(catchError((error: unknown) => operation.conclude(error).then((concluded) => Promise.reject(concluded))));
+}
+
+/** Stands between Nest and a protected handler, which is how an operation tells the handler's doings from a pipe's. */
+export function aroundHandler(handler: unknown, call: (args: unknown[]) => unknown, args: unknown[]): unknown {
+  const operation = currentScope()?.operation;
+  const awaited = operation instanceof RunningOperation ? operation.awaitedCall : undefined;
+  return awaited && awaited.handler === handler ? awaited.around(call, args) : call(args);
+}

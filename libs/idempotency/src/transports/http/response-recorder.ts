@@ -1,0 +1,143 @@
+import type { Readable } from 'node:stream';
+import { HttpException } from '@nestjs/common';
+import type { Observer } from 'rxjs';
+import { isTryLater } from '../../errors.js';
+import type { Execution } from '../../operations/execution.js';
+import type { HandlerState, ResponseState } from '../../operations/outcome.js';
+import { type Answer, jsonAnswer } from '../../records/answer.js';
+import { isFinalStatus } from '../../settings.js';
+import { BodySources } from './body-sources.js';
+import type { HttpRoute } from './http-route.js';
+import { isGone, type ResponseCapture, type ResponseListener } from './response-capture.js';
+import type { ResponseView } from './response-view.js';
+
+/** Tells the execution how the handler ended, and whether the response that leaves is the handler's. Either can come first. */
+export class ResponseRecorder implements ResponseListener, Partial<Observer<unknown>> {
+  /** The status that the handler left when it returned. */
+  private handlerStatus = 0;
+  /** The handler's own response has begun to be written. */
+  private hasStarted = false;
+  /** A handler that sends by itself and returned to a live client may work on in a callback. */
+  private maySendLater = false;
+  private sources?: BodySources;
+
+  constructor(
+    private readonly execution: Execution,
+    private readonly capture: ResponseCapture,
+    private readonly route: HttpRoute,
+    /** It is closed once an outer interceptor, such as a timeout, no longer listens for the result. */
+    private readonly subscriber: { readonly closed: boolean },
+    private readonly view: ResponseView | undefined,
+  ) {
+    execution.isStranded = (): boolean => this.isStranded();
+    execution.onSettle = (): void => this.sources?.letGo();
+    capture.record(this);
+  }
+
+  /** The handler has returned. */
+  next(value: unknown): void {
+    const { raw } = this.capture;
+    const isManual = this.route.traits.access === 'manual';
+    this.maySendLater = isManual && !isGone(raw);
+    this.handlerStatus = value instanceof Response ? value.status : (this.view?.status ?? raw.statusCode);
+    if (this.isPreempted) this.report('returned', 'foreign');
+    else if (this.hasStarted && raw.destroyed && !this.sources) this.report('returned', 'broken');
+    else if (!isManual && this.handlerStatus >= 400 && !this.isFinal(this.handlerStatus))
+      this.report('returned', 'failure');
+    else this.report('returned', undefined);
+  }
+
+  /** The handler, or a pipe in front of it, has thrown. */
+  error(error: unknown): void {
+    const handler = this.execution.operation.stateAfter(error, true);
+    const hasLostClient =
+      !(error instanceof HttpException) && this.route.traits.access === 'manual' && isGone(this.capture.raw);
+    // The error may come from the response alone, after the handler has had its effect.
+    if (this.hasStarted || ((this.isPreempted || hasLostClient) && this.view?.mayHaveFailedToSend))
+      return this.report(handler, 'broken');
+    if (this.isPreempted) return this.report(handler, 'foreign');
+    this.report(handler, undefined);
+    this.capture.recordRawWrites();
+  }
+
+  /** A final status that an interceptor gave the result, without failing, is the answer's. */
+  onInterceptorsDone(): void {
+    const status = this.capture.raw.statusCode;
+    if (this.execution.handler === 'returned' && !this.hasStarted && this.isFinal(status)) this.handlerStatus = status;
+  }
+
+  onRetry(): void {
+    this.report(undefined, 'retried');
+  }
+
+  onStart(status: number): void {
+    if (this.execution.response !== 'pending' || this.execution.isSettled || this.hasStarted) return;
+    if (this.isHandlers(status)) this.hasStarted = true;
+    else this.report(undefined, 'foreign', status);
+  }
+
+  async onEnd(status: number, answer: Answer | undefined): Promise<Answer | undefined> {
+    const { execution } = this;
+    const isOwn = this.hasStarted || this.isHandlers(status);
+    const response = !isOwn ? 'foreign' : this.isFinal(status) ? 'final' : 'failure';
+    const refusal = await execution.report({ response, completion: { answer } });
+    if (refusal) return answerWith(refusal);
+    if (execution.phase !== 'stored') await execution.noteStatus(status);
+    return undefined;
+  }
+
+  onSource(stream: Readable): void {
+    if (this.execution.isSettled) return;
+    this.sources ??= new BodySources(
+      this.capture.raw,
+      () => this.execution.isSettled || this.report(undefined, 'foreign'),
+    );
+    this.sources.add(stream);
+  }
+
+  isHandlers(status: number): boolean {
+    const { handler } = this.execution;
+    if ((handler !== 'running' && handler !== 'returned') || this.view?.vouchesFor(status)) return true;
+    if (handler === 'running' || this.route.traits.access === 'manual') return false;
+    // Below 400, Nest itself may change the status, for a redirect.
+    return status < 400 || status === this.handlerStatus;
+  }
+
+  /** Something else has answered, or no longer waits for the handler's result. */
+  private get isPreempted(): boolean {
+    return (
+      this.execution.response === 'foreign' ||
+      this.subscriber.closed ||
+      (!this.hasStarted && this.capture.raw.headersSent)
+    );
+  }
+
+  /** A response that will not be stored is no longer held back. `sentStatus` is one that the client gets from elsewhere. */
+  private report(handler: HandlerState | undefined, response: ResponseState | undefined, sentStatus?: number): void {
+    const { execution, capture } = this;
+    void execution.report({ handler, response });
+    if (response === undefined || response === 'failure' || execution.response === 'final') return;
+    const status = sentStatus ?? (capture.raw.headersSent ? capture.raw.statusCode : undefined);
+    if (status !== undefined) void execution.noteStatus(status);
+    if (status !== undefined || handler === undefined) capture.release();
+  }
+
+  /** The handler is done, the response can go nowhere, and nothing is being read for it. */
+  private isStranded(): boolean {
+    const { raw } = this.capture;
+    if (this.execution.handler === 'running' || this.sources?.isBeingRead || !(isGone(raw) || raw.writableEnded))
+      return false;
+    if (this.maySendLater && !this.hasStarted) return false;
+    this.sources?.letGo();
+    return true;
+  }
+
+  private isFinal(status: number): boolean {
+    return isFinalStatus(this.route.settings, status);
+  }
+}
+
+function answerWith(error: HttpException): Answer {
+  const headers = isTryLater(error) ? { 'retry-after': '1' } : undefined;
+  return { ...jsonAnswer(JSON.stringify(error.getResponse()), error.getStatus()), headers };
+}

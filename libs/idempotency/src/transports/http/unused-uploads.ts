@@ -1,0 +1,40 @@
+import { stat, unlink } from 'node:fs/promises';
+import type { ServerResponse } from 'node:http';
+import { basename } from 'node:path';
+import { isGone } from './response-capture.js';
+import type { HttpRequest } from './http-request.js';
+import { uploadsOf } from './request-payload.js';
+
+// An app that names its uploads itself may give a retry the path of the first request's file, which must then stay.
+
+const RANDOM_NAME = /^[\da-f]{32}$/;
+/** A file's times come from a coarser clock than `Date.now()`. */
+const CLOCK_TOLERANCE = 50;
+const REMEMBER_FOR = 60_000;
+
+/** The files that handlers have lately been given. */
+const given = new Map<string, NodeJS.Timeout>();
+
+export function keepUploads(request: HttpRequest): void {
+  for (const { path } of uploadsOf(request)) {
+    if (!path) continue;
+    clearTimeout(given.get(path));
+    given.set(path, setTimeout(() => given.delete(path), REMEMBER_FOR).unref());
+  }
+}
+
+/** Deletes the files of a request whose handler has not run, once its response is over. */
+export function discardUploads(request: HttpRequest, response: ServerResponse, arrivedAt = Infinity): void {
+  for (const { path } of uploadsOf(request)) {
+    if (!path) continue;
+    // The app or Nest may have deleted it already.
+    const discard = (): void => void discardIfNew(path, arrivedAt).catch(() => {});
+    if (isGone(response)) discard();
+    else response.once('close', discard);
+  }
+}
+
+async function discardIfNew(path: string, arrivedAt: number): Promise<void> {
+  const isNew = RANDOM_NAME.test(basename(path)) || (await stat(path)).birthtimeMs >= arrivedAt - CLOCK_TOLERANCE;
+  if (isNew && !given.has(path)) await unlink(path);
+}

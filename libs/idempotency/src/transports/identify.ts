@@ -1,0 +1,71 @@
+import type { ExecutionContext } from '@nestjs/common';
+import { KeyMissingError, ScopeUnknownError } from '../errors.js';
+import { logger } from '../logger.js';
+import { Attempt, type Identity } from '../operations/attempt.js';
+import { descriptionOf, newProfile } from '../operations/profile.js';
+import type { RecordStore } from '../operations/record-store.js';
+import { canonical } from '../records/canonical.js';
+import { fingerprintOf, parseKey, recordId, routeIdentity, scopeText, traitsDigest } from '../records/identity.js';
+import type { Adapter, HandlerInfo } from './adapter.js';
+import { type CallerSource, callerTraits, defaultScope, furtherTraits, isGuest } from './caller.js';
+
+/** Works out which record a call is for, and what a retry must match. Resolves to nothing for a call that runs unprotected. */
+export async function identify(
+  context: ExecutionContext,
+  { call, responder }: Adapter,
+  handler: HandlerInfo,
+  records: RecordStore,
+): Promise<Attempt | undefined> {
+  const { settings } = handler;
+  if (call.isExempt) return undefined;
+  await call.ready?.();
+
+  const supplied = settings.key ? await settings.key(context) : call.suppliedKey();
+  if (supplied === undefined || supplied === null) {
+    if (!settings.required) return undefined;
+    throw new KeyMissingError(settings.key ? 'the place that this route expects' : call.keyPlace);
+  }
+  const key = parseKey(supplied);
+  const route = call.route();
+
+  const caller = settings.scope ? undefined : call.caller();
+  const scope = settings.scope
+    ? scopeText(await settings.scope(context))
+    : scopeOf(caller, handler.isGuarded && context.getType() !== 'rpc' && !settings.allowGuests, route);
+  if (scope === undefined) throw scopeUnknown(route, `Return the caller's id from the "scope" option.`);
+
+  const data = settings.fingerprint ? canonical(await settings.fingerprint(context)) : call.payload();
+  const payload = typeof data === 'string' ? data : await data;
+  const description = settings.describe && (await descriptionOf(route, () => settings.describe!(context)));
+
+  const identityOf = (routeName: string, keyName: string): Identity => ({
+    id: recordId(scope, routeIdentity(routeName), keyName),
+    fingerprint: fingerprintOf(keyName, caller ? callerTraits(caller) : '', payload),
+    traits: traitsDigest(keyName, furtherTraits(caller, handler.host, settings.header)),
+    // A scope that the app gives may be a secret.
+    profile: newProfile(settings, routeName, keyName, caller && scope, description),
+  });
+
+  const former = call.formerName?.();
+  if (former) {
+    const formerKey = settings.key || former.suppliedKey === undefined ? key : parseKey(former.suppliedKey);
+    const attempt = new Attempt(identityOf(former.route ?? route, formerKey), settings, responder);
+    if (await records.peek(attempt.key)) return attempt;
+  }
+  return new Attempt(identityOf(route, key), settings, responder);
+}
+
+function scopeOf(caller: CallerSource | undefined, needsUser: boolean, route: string): string | undefined {
+  if (caller && needsUser && isGuest(caller)) {
+    throw scopeUnknown(
+      route,
+      `It has a guard, but the request has no user. Return the caller's id from the "scope" option, or set "allowGuests: true" if it serves guests.`,
+    );
+  }
+  return caller && defaultScope(caller);
+}
+
+function scopeUnknown(route: string, advice: string): ScopeUnknownError {
+  logger.error(`Cannot tell who is calling ${JSON.stringify(route)}. ${advice}`);
+  return new ScopeUnknownError();
+}

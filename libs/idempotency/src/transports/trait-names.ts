@@ -1,0 +1,42 @@
+import { scopeText } from '../records/identity.js';
+
+// Which headers and which fields of a user tell one caller from another. A change makes records in flight mismatch.
+
+const CREDENTIAL_HEADER =
+  /key|token|secret|session|auth(?!or(?!i[sz]))|tenant|organi[sz]ation|(^|[-_])org(id)?($|[-_])|account|merchant/;
+/** These change on an honest retry, or are a browser's or a proxy's own. */
+const PASSING_HEADER =
+  /idempoten|[cx]srf|forgery|verification-?token|captcha|turnstile|nonce|trace|^(sec|proxy|x-vercel)-|^:/;
+const TENANT_FIELD =
+  /(tenant|org|organi[sz]ation|workspace|company|account)[-_]?(id|uuid)$|^(tenant|org|organi[sz]ation|workspace|company|account|tid)$/i;
+/** A class's getters are not enumerable, so the usual ones are asked for by name. */
+const TENANT_GETTERS = ['organizationId', 'organisationId', 'workspaceId', 'companyId', 'accountId'];
+/** The fingerprint has these. */
+const IN_FINGERPRINT = ['authorization', 'x-api-key', 'tenantId', 'orgId'];
+
+export function credentialHeaders(headers: object | undefined, keyHeader: string): [name: string, value: unknown][] {
+  const counts = (name: string): boolean =>
+    CREDENTIAL_HEADER.test(name) &&
+    !PASSING_HEADER.test(name) &&
+    !IN_FINGERPRINT.includes(name) &&
+    name !== keyHeader.toLowerCase();
+  return Object.entries(headers ?? {}).filter(([name]) => counts(name));
+}
+
+export function tenantIds(user: unknown): [name: string, value: unknown][] {
+  if (typeof user !== 'object' || user === null) return [];
+  const names = TENANT_GETTERS.filter((name) => name in user);
+  for (const name in user)
+    if (TENANT_FIELD.test(name) && !IN_FINGERPRINT.includes(name) && !names.includes(name)) names.push(name);
+  return names
+    .map((name): [string, unknown] => [name, idIn(name, Reflect.get(user, name))])
+    .filter(([, id]) => id !== undefined && id !== null);
+}
+
+/** Of a whole organisation only the id counts, since its other data may change between two tries. */
+function idIn(name: string, value: unknown): unknown {
+  if (typeof value !== 'object' || value === null || /id$/i.test(name))
+    return typeof value === 'function' ? undefined : value;
+  const { id, _id, uuid } = value as Record<string, unknown>;
+  return scopeText(id) ?? scopeText(_id) ?? scopeText(uuid) ?? ('toHexString' in value ? scopeText(value) : undefined);
+}

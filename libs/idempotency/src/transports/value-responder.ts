@@ -1,0 +1,131 @@
+import type { Observer, Subscriber } from 'rxjs';
+import { messageOf } from '../errors.js';
+import { logger } from '../logger.js';
+import type { Execution, Settlement } from '../operations/execution.js';
+import type { RunningOperation } from '../operations/running-operation.js';
+import { type Answer, JSON_TYPE } from '../records/answer.js';
+import { fromJson } from '../records/json.js';
+import type { Responder } from './adapter.js';
+
+const SNAPSHOT_TYPE = 'snapshot';
+
+/** What differs between the transports whose answer is values, not bytes. */
+export interface ValueCodec {
+  toSnapshot(values: unknown[]): Promise<string>;
+  fromSnapshot(text: string): unknown[];
+  /** An operator's answer is plain JSON. */
+  fromResolution(json: unknown): unknown;
+  /** Any error, in the form in which the transport passes it on to its caller. It may be a promise of that. */
+  translate(error: unknown): unknown;
+  hasLeft?(): boolean;
+}
+
+/** Holds a handler's values back until they are stored, as they are once every interceptor has had its say. */
+export class ValueResponder implements Responder {
+  private execution?: Execution;
+  private replayed?: unknown[];
+  private held: unknown[] = [];
+  private heldCharacters = 0;
+  private hasEmitted = false;
+  private failing?: Settlement;
+
+  constructor(
+    private readonly subscriber: Subscriber<unknown>,
+    private readonly codec: ValueCodec,
+    private readonly maxBytes: number,
+  ) {}
+
+  isAnswered(): boolean {
+    return this.subscriber.closed;
+  }
+
+  hasLeft(): boolean {
+    return this.isAnswered() || this.codec.hasLeft?.() === true;
+  }
+
+  record(execution: Execution): Partial<Observer<unknown>> {
+    this.execution = execution;
+    return {
+      next: () => (this.hasEmitted ||= !this.subscriber.closed),
+      // An interceptor that takes the first value and leaves has its answer. One that left earlier has not.
+      complete: () =>
+        void execution.report({
+          handler: 'returned',
+          response: this.subscriber.closed && !this.hasEmitted ? 'foreign' : undefined,
+        }),
+      error: (error: unknown) => (this.failing = execution.reportError(error)),
+    };
+  }
+
+  callHandler(operation: RunningOperation, handler: (args: unknown[]) => unknown, args: unknown[]): unknown {
+    return operation.callHandler(() => handler(args));
+  }
+
+  forward(value: unknown): void {
+    this.subscriber.next(value);
+  }
+
+  replay({ type, body }: Answer): void {
+    const text = body.toString();
+    this.replayed = type === JSON_TYPE ? [this.codec.fromResolution(fromJson(text))] : this.codec.fromSnapshot(text);
+    emit(this.subscriber, this.replayed);
+  }
+
+  fail(error: unknown): void {
+    // The key is settled before the caller hears of the failure.
+    void Promise.resolve(this.failing)
+      .then((refusal) => this.codec.translate(refusal ?? error))
+      .then((translated) => this.subscriber.error(translated));
+  }
+
+  abandon(): void {
+    void this.execution?.report({ response: 'retried' });
+  }
+
+  /** A stream that outgrows the limit flows on, and cannot be replayed. */
+  sendValue(caller: Subscriber<unknown>, value: unknown): void {
+    if (this.replayed) return;
+    if (!this.execution) return caller.next(value);
+    if (this.held.push(value) > 1) this.heldCharacters += lengthOf(value);
+    if (this.heldCharacters > this.maxBytes) for (const held of this.held.splice(0)) caller.next(held);
+  }
+
+  sendEnd(caller: Subscriber<unknown>, failure?: { error: unknown }): void {
+    const { execution } = this;
+    if (this.replayed) return emit(caller, this.replayed);
+    const isHandlers = execution?.handler === 'returned' || (execution?.handler === 'running' && this.hasEmitted);
+    if (isHandlers && !failure && execution.response === 'pending') return void this.storeAndSend(execution, caller);
+    void execution?.report({ response: 'foreign' });
+    emit(caller, this.held, failure);
+  }
+
+  private async storeAndSend(execution: Execution, caller: Subscriber<unknown>): Promise<void> {
+    const answer = this.heldCharacters > this.maxBytes ? undefined : await this.snapshot(execution);
+    const refusal = await execution.report({ response: 'final', completion: { answer } });
+    if (refusal) caller.error(await this.codec.translate(refusal));
+    else emit(caller, this.held);
+  }
+
+  private async snapshot({ lease }: Execution): Promise<Answer | undefined> {
+    try {
+      return { status: 200, type: SNAPSHOT_TYPE, headers: undefined, body: await this.codec.toSnapshot(this.held) };
+    } catch (error) {
+      logger.error(`The result for ${lease.attempt.toString()} cannot be stored: ${messageOf(error)}`);
+      return undefined;
+    }
+  }
+}
+
+function lengthOf(value: unknown): number {
+  try {
+    return JSON.stringify(value)?.length ?? 1;
+  } catch {
+    return 1;
+  }
+}
+
+function emit(caller: Subscriber<unknown>, values: unknown[], failure?: { error: unknown }): void {
+  for (const value of values) caller.next(value);
+  if (failure) caller.error(failure.error);
+  else caller.complete();
+}
