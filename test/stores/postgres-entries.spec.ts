@@ -105,6 +105,14 @@ describe.skipIf(!urls.postgres)('writes on PostgreSQL', () => {
     expect(results).toMatchObject([{ reason: { code: '22021' } }, { status: 'fulfilled', value: undefined }]);
   });
 
+  it('cuts no character in two in a SQL_ASCII database', async () => {
+    const name = uniqueName();
+    await pgPool().query(`create database ${name} encoding 'SQL_ASCII' template template0`);
+    const { store } = await start({ url: new URL(name, urls.postgres).href });
+    await store.extend('k', lock(), 'é'.repeat(100));
+    expect((await store.peek('k'))?.data).toBe(`one${'é'.repeat(100)}`);
+  });
+
   it('does not wait for a statement that gets no reply', async () => {
     const intercept = vi.fn((_sql, send) => send());
     const { store } = await start({ intercept });

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { PostgresLockService } from 'nestjs-idempotent';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
+import { examplesIn } from '../support/docs.js';
 import { statementsFor } from '../support/postgres-0.1.0.js';
 import { pgPool, uniqueName, urls } from '../support/stores.js';
 
@@ -68,6 +69,19 @@ describe.skipIf(!urls.postgres)('the upgrade of the table of 0.1.0', () => {
     });
   }
 
+  it('is done too if 0.1.0 creates the table during the boot', async () => {
+    const { table, rows, create, inTransaction } = await start();
+    await rows(`drop table ${table}`);
+    const commit = await inTransaction(`begin; ${statementsFor(table).create}`);
+    const store = create();
+    const opening = store.open();
+    const waiting = `select from pg_stat_activity where wait_event = 'advisory' and query like $1`;
+    await eventually(async () => expect(await rows(waiting, `%${table}%`)).toHaveLength(1));
+    await commit();
+    await opening;
+    expect(await listed(store)).toEqual([]);
+  });
+
   it('lets 0.1.0 write while it waits for an open transaction', async () => {
     const { table, old, create, inTransaction } = await start();
     const commit = await inTransaction(`begin; select from ${table}`);
@@ -106,6 +120,14 @@ describe.skipIf(!urls.postgres)('the upgrade of the table of 0.1.0', () => {
     expect(await index()).toBe(false);
     await open();
     await eventually(async () => expect(await index()).toBe(true));
+  });
+
+  it('can be done with the SQL from the docs', async () => {
+    const { table, rows, open } = await start();
+    for (const block of examplesIn('docs/postgresql.md', 'sql').slice(1)) {
+      await rows(block.replaceAll('idempotency_records', table));
+    }
+    expect(await listed(await open({ createTable: false }))).toEqual([]);
   });
 
   it.each([

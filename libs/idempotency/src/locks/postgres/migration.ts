@@ -90,7 +90,8 @@ export class Migration {
         missing = missingIndex(this.options.names, state);
         if (missing.length === 0) return;
         // An index is also invalid while another instance is building it.
-        if (!state.isBusy) for (const statement of missing) await this.options.slowQuery(statement, []);
+        if (state.isBusy) continue;
+        for (const statement of missing) if (!this.isStopped) await this.options.slowQuery(statement, []);
       } catch (error) {
         if (missing.length > 0 && !this.isStopped && !isContention(error)) {
           logger.warn(askFor(missing, `building an index failed (${messageOf(error)})`));

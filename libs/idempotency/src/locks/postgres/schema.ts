@@ -57,28 +57,23 @@ export function inspect({ records, entries, qualifiedUnfinishedIndex }: Names): 
 /** The statements without which the store cannot work. Each takes a moment, whatever the table's size. */
 export function missingTables(names: Names, state: SchemaState): string[] {
   const { records, entries } = names;
-  const columns = Object.entries(ADDED_COLUMNS).map(([name, type]) => `${name} ${type}`);
-  const statements: string[] = [];
-  if (!state.hasRecords) {
-    statements.push(
+  const columns = Object.entries(ADDED_COLUMNS).map(([name, type]) => `add column if not exists ${name} ${type}`);
+  const steps: [isDone: boolean, statement: string][] = [
+    [
+      state.hasRecords,
       `create table if not exists ${records} (key text collate "C" primary key, owner text not null, ` +
-        `data text not null, locked_until timestamptz not null, expires_at timestamptz not null, ${columns.join(', ')})`,
-      `create index if not exists ${names.expiryIndex} on ${records} (expires_at)`,
-      `create index ${unfinishedIndex(names)}`,
-    );
-  }
-  if (!state.hasEntries) {
-    statements.push(
+        `data text not null, locked_until timestamptz not null, expires_at timestamptz not null)`,
+    ],
+    [
+      state.hasEntries,
       `create table if not exists ${entries} (key text collate "C", owner text collate "C", place integer, ` +
         `data text, primary key (key, owner, place))`,
-    );
-  }
-  if (state.hasRecords && !state.hasColumns) {
-    statements.push(
-      `alter table ${records} ${columns.map((column) => `add column if not exists ${column}`).join(', ')}`,
-    );
-  }
-  return statements;
+    ],
+    [state.hasColumns, `alter table ${records} ${columns.join(', ')}`],
+    [state.hasRecords, `create index if not exists ${names.expiryIndex} on ${records} (expires_at)`],
+    [state.hasRecords, `create index ${unfinishedIndex(names)}`],
+  ];
+  return steps.filter(([isDone]) => !isDone).map(([, statement]) => statement);
 }
 
 /** The statements that index a table which is in use. They may take long, block no write, and run in no transaction. */

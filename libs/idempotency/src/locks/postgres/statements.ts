@@ -15,8 +15,11 @@ export const COMMIT_SYNCHRONOUSLY = `set_config('synchronous_commit', coalesce(n
 /** A condition that is always true. A write that meets a locked row gives up soon, so that it holds up no other. */
 const WRITE_SETTINGS = `${COMMIT_SYNCHRONOUSLY} <> set_config('lock_timeout', '50', true)`;
 
-const IS_LIVE = `r.expires_at > ${NOW}`;
+/** As a difference, so that the planner spends no time on the index of `expires_at`. */
+const IS_LIVE = `r.expires_at - ${NOW} > '0'`;
 const IS_LOCKED = `r.locked_until > ${NOW}`;
+/** A SQL_ASCII database counts bytes, and would cut a character in two. */
+const COUNTS_CHARACTERS = `current_setting('server_encoding') = 'UTF8'`;
 
 const milliseconds = (count: string): string => `${count}::float8 * interval '1 millisecond'`;
 const inMilliseconds = (interval: string): string => `(extract(epoch from ${interval}) * 1000)::float8`;
@@ -62,7 +65,7 @@ export type Statements = Record<
 export function statementsFor({ records, entries }: Names): Statements {
   const peek = `
     select key, owner, ${IS_LOCKED} as locked, entry_count > 0 as "hasEntries",
-      case when ${IS_LOCKED} then substr(data, 1, ${HEAD_LENGTH}) else data end as data
+      case when ${IS_LOCKED} and ${COUNTS_CHARACTERS} then substr(data, 1, ${HEAD_LENGTH}) else data end as data
     from ${records} r where key = any($1::text[]) and ${IS_LIVE}`;
   const ownEntries = `${entries} e where e.key = r.key and e.owner = r.owner collate "C" and e.place <= r.entry_count`;
   const joined = `coalesce(string_agg(e.data, '' order by e.place), '')`;
