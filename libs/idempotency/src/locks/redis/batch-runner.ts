@@ -64,7 +64,7 @@ export class BatchRunner {
   private deliverEndings(endings: Call[], index: string, replicas: ReplicaSet): void {
     if (endings.length === 0) return;
     const delivery: Promise<void> = replicas
-      .confirm()
+      .confirmLater()
       .catch(() => this.resend(endings, index))
       .then(() => void this.unconfirmed.delete(delivery));
     this.unconfirmed.add(delivery);

@@ -1,4 +1,5 @@
 import { performance } from 'node:perf_hooks';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../../errors.js';
 import { logger } from '../../logger.js';
 import type { OwnConnection } from './redis-connection.js';
@@ -6,7 +7,9 @@ import { ReplicaWait } from './replica-wait.js';
 
 /** Longer than a failover takes to reach the old primary. With the time to notice a loss, it stays under 30 s. */
 export const GRACE_TIME = 25_000;
+/** A primary that has not been heard of for this long cannot be reached, or is no longer in use. */
 const OUT_OF_SIGHT = 5000;
+const GATHER_TIME = 25;
 
 /**
  * The replicas of one primary. Any of them may be promoted, so a write counts once all of them have it. If one goes
@@ -23,6 +26,7 @@ export class ReplicaSet {
   private index?: string;
   private current: Promise<unknown> = Promise.resolve();
   private next?: Promise<void>;
+  private later?: Promise<void>;
   private isProbing = false;
   private readonly forWrites: ReplicaWait;
   private readonly forProbes: ReplicaWait;
@@ -66,6 +70,14 @@ export class ReplicaSet {
     });
     this.current = next.catch(() => {});
     return (this.next = next);
+  }
+
+  /** The same for writes that nobody waits for. They share fewer `WAIT`s, so that claims do not queue behind them. */
+  confirmLater(): Promise<void> {
+    return (this.later ??= sleep(GATHER_TIME).then(() => {
+      this.later = undefined;
+      return this.confirm();
+    }));
   }
 
   /** Called every second. Finds out whether replicas that fell behind have caught up. */
