@@ -18,7 +18,7 @@ import {
 } from '@nestjs/graphql';
 import { MercuriusDriver } from '@nestjs/mercurius';
 import { Exclude } from 'class-transformer';
-import { CurrentOperation, Idempotent, OutcomeUnknownError } from 'nestjs-idempotent';
+import { CurrentOperation, finalFailure, Idempotent, OutcomeUnknownError } from 'nestjs-idempotent';
 import { timeout } from 'rxjs';
 import { beforeEach, describe, expect, it, vi } from 'vitest';
 import { boot, gate } from '../support/app.js';
@@ -305,6 +305,16 @@ describe.each([
       'idempotency_key_reused',
     ]);
     expect(effect).toHaveBeenCalledTimes(2);
+  });
+
+  it('replays a final failure with its code', async () => {
+    const { ask } = await start();
+    effect.mockRejectedValueOnce(finalFailure(new GraphQLError('not yours', { extensions: { code: 'FORBIDDEN' } })));
+    for (const _ of [1, 2]) {
+      const { errors } = await ask('mutation { hurry }');
+      expect(errors).toMatchObject([{ message: 'not yours', extensions: { code: 'FORBIDDEN' } }]);
+    }
+    expect(effect).toHaveBeenCalledOnce();
   });
 
   it('does not run a mutation again after a timeout', async () => {

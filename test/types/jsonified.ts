@@ -1,10 +1,9 @@
 // Checked by the type checker alone.
-import type { Jsonified } from 'nestjs-idempotent';
+import type { IdempotencyService, Jsonified, Operation } from 'nestjs-idempotent';
 import type { Readable } from 'node:stream';
-import type { QueryResult } from 'pg';
+import type { PoolClient, QueryResult } from 'pg';
 import type Stripe from 'stripe';
 import type { BaseEntity } from 'typeorm';
-import type { Storable } from '../../libs/idempotency/src/records/json.js';
 import { expectTypeOf } from 'vitest';
 
 interface Payment {
@@ -30,12 +29,8 @@ expectTypeOf<Jsonified<{ data: unknown }>>().toEqualTypeOf<{ data: unknown }>();
 expectTypeOf<Jsonified<{ data: any }>>().toHaveProperty('data');
 expectTypeOf<Jsonified<{ id: 1; lines: Promise<string[]>; cancel?(): void }>>().toEqualTypeOf<{ id: 1 }>();
 
-declare const operation: {
-  step<Result>(
-    name: string,
-    work: ((key: string) => Result | PromiseLike<Result>) & Storable<Result>,
-  ): Promise<Jsonified<Result>>;
-};
+declare const operation: Operation;
+declare const service: IdempotencyService;
 declare const stripe: Stripe;
 declare function make<Value>(): Promise<Value>;
 
@@ -65,11 +60,20 @@ export async function ordinaryResults<Free, Bound extends { id: string }>(free: 
   await operation.step('a', () => Buffer.from('a'));
   await operation.step('a', () => Promise.reject(new Error('never')));
   await operation.step('a', free);
+  await operation.step('a', async (key) => ({ key }), { undo: (result) => expectTypeOf(result.key).toBeString() });
+  expectTypeOf(await operation.transaction('a', async (db: PoolClient) => (await db.query('')).rowCount!)).toBeNumber();
+  expectTypeOf(await service.run({ name: 'a', key: 'a' }, (inner) => inner.step('a', () => 1))).toBeNumber();
+  await service.run({ name: 'a', key: 'a' }, (inner) => inner.step('a', free));
+  await service.run({ name: 'a', key: 'a' }, free);
   await operation.step('a', () => bound);
   await operation.step('a', async () => ({ bound, items: [await free()] }));
 }
 
 export async function resultsWithNoData() {
+  // @ts-expect-error
+  await service.run({ name: 'a', key: 'a' }, () => fetch('a'));
+  // @ts-expect-error
+  await operation.transaction('a', () => fetch('a'));
   // @ts-expect-error
   await operation.step('a', (key) => fetch(key));
   // @ts-expect-error

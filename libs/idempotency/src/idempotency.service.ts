@@ -1,6 +1,6 @@
 import { Injectable } from '@nestjs/common';
 import { Coordinator } from './operations/coordinator.js';
-import type { Jsonified } from './records/json.js';
+import type { Jsonified, Storable } from './records/json.js';
 import type { Operation } from './operations/operation.js';
 import { list, type ListQuery, type RecordPage } from './operations/listing.js';
 import { idOf, Operator, type RecordLocator, type Resolution } from './operations/operator.js';
@@ -24,7 +24,7 @@ export class IdempotencyService {
   /** Runs `work` once for a key, and resolves to its result as JSON gives it back, the first time and after. */
   run<Result>(
     options: RunOptions,
-    work: (operation: Operation) => Result | PromiseLike<Result>,
+    work: ((operation: Operation) => Result | PromiseLike<Result>) & Storable<Result>,
   ): Promise<Jsonified<Result>> {
     return run(this.coordinator, options, work) as Promise<Jsonified<Result>>;
   }

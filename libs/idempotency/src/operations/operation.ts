@@ -1,5 +1,5 @@
 import type { IsolationLevel } from '../locks/lock.service.js';
-import type { Jsonified } from '../records/json.js';
+import type { Jsonified, Storable } from '../records/json.js';
 
 export interface StepOptions<Result> {
   /** Takes the step back after a final failure. It is a step itself, and `key` is its own downstream key. */
@@ -23,7 +23,7 @@ export abstract class Operation {
    */
   abstract step<Result>(
     name: string,
-    work: (key: string) => Result | PromiseLike<Result>,
+    work: ((key: string) => Result | PromiseLike<Result>) & Storable<Result>,
     options?: StepOptions<Result>,
   ): Promise<Jsonified<Result>>;
 
@@ -34,7 +34,7 @@ export abstract class Operation {
   // oxlint-disable-next-line typescript/no-explicit-any -- as above
   abstract transaction<Result, Db = any>(
     name: string,
-    work: (db: Db) => Result | PromiseLike<Result>,
+    work: ((db: Db) => Result | PromiseLike<Result>) & Storable<Result>,
     options?: TransactionOptions<Result>,
   ): Promise<Jsonified<Result>>;
 }

@@ -4,10 +4,6 @@ import { PayloadTooDeepError, PayloadUnreadableError } from '../errors.js';
 
 const MAX_DEPTH = 256;
 
-export function quote(text: string): string {
-  return JSON.stringify(text);
-}
-
 /**
  * A value as text that is the same only for the same data: JSON with sorted keys, plus forms of their own for
  * what JSON would blur. It is part of the stored format.

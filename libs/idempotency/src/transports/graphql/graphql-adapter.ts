@@ -6,10 +6,12 @@ import { canonical } from '../../records/canonical.js';
 import type { Settings } from '../../settings.js';
 import type { Adapter, Call } from '../adapter.js';
 import type { CallerSource } from '../caller.js';
+import { fromSnapshot } from '../from-snapshot.js';
 import { formerKeyFromHeader, keyFromHeader } from '../key-header.js';
-import { fromSnapshot, toSnapshot } from '../snapshot.js';
+import { toSnapshot } from '../snapshot.js';
 import { type ValueCodec, ValueResponder } from '../value-responder.js';
-import { ResultShapes } from './result-shapes.js';
+import { resultReader } from './result-reader.js';
+import { ResultTypes } from './result-types.js';
 import type { Info } from './schema.js';
 
 type Request = CallerSource & { raw?: IncomingMessage; socket?: { destroyed: boolean } };
@@ -33,11 +35,10 @@ export function graphqlAdapter(
   const request = shared?.req ?? shared?.reply?.request;
   const message = request?.headers && (request.raw ?? (request as IncomingMessage));
   const header = settings.header.toLowerCase();
-  let shapes: ResultShapes;
+  const types = ResultTypes.of(info.schema);
 
   const call: Call = {
     keyPlace: `the ${settings.header} header or an idempotencyKey argument`,
-    ready: async () => (shapes = await ResultShapes.of(info.schema)),
     route: () => settings.name ?? `Mutation.${info.fieldName}`,
     suppliedKey: () => args.idempotencyKey ?? (message && keyFromHeader(message, header)),
     payload: () => canonical({ ...args, idempotencyKey: undefined }),
@@ -56,9 +57,9 @@ export function graphqlAdapter(
   };
 
   const codec: ValueCodec = {
-    toSnapshot: (values) => toSnapshot(values, shapes.lensFor(shared, info)),
-    fromSnapshot: (text) => fromSnapshot(text, (object, tag) => shapes.revive(object, tag)) as unknown[],
-    fromResolution: (json) => shapes.parse(json, info.returnType),
+    toSnapshot: (values) => toSnapshot(values, resultReader(types, shared, info)),
+    fromSnapshot: (text) => fromSnapshot(text, (object, tag) => types.revive(object, tag)) as unknown[],
+    fromResolution: (json) => types.parse(json, info.returnType),
     translate,
     hasLeft: () => request?.socket?.destroyed === true,
   };

@@ -1,15 +1,15 @@
 import type { GraphQLLeafType, GraphQLNamedType, GraphQLScalarType, GraphQLSchema, GraphQLType } from 'graphql';
 import { graphqlErrorPrototype, objectTypePrototypes } from '../../patches/graphql-classes.js';
 import { overrideResolveType, overrideSerialize } from '../../patches/graphql-types.js';
-import { attempt, type Reader, reviveJson } from '../readers.js';
+import { attempt, reviveJson } from '../readers.js';
 import { type ErrorTag, FieldErrors } from './field-errors.js';
-import { resultReader, type Tag, PARSED } from './result-reader.js';
-import { fieldsOf, type Info, isBuiltIn, isLeaf, namedType } from './schema.js';
+import { type Tag, PARSED } from './result-reader.js';
+import { fieldsOf, isBuiltIn, isLeaf, namedType } from './schema.js';
 
-const bySchema = new WeakMap<GraphQLSchema, ResultShapes>();
+const bySchema = new WeakMap<GraphQLSchema, ResultTypes>();
 
 /** Notes the type and class of each object in a mutation's result, and gives them back on a replay. */
-export class ResultShapes {
+export class ResultTypes {
   readonly errors: FieldErrors;
   private readonly objectTypes = objectTypePrototypes();
   /** The other classes that this process has met in results, by type and class name. */
@@ -26,13 +26,9 @@ export class ResultShapes {
     }
   }
 
-  static async of(schema: GraphQLSchema): Promise<ResultShapes> {
-    if (!bySchema.has(schema)) bySchema.set(schema, new ResultShapes(schema));
+  static of(schema: GraphQLSchema): ResultTypes {
+    if (!bySchema.has(schema)) bySchema.set(schema, new ResultTypes(schema));
     return bySchema.get(schema)!;
-  }
-
-  lensFor(context: unknown, info: Info): Reader {
-    return resultReader(this, context, info);
   }
 
   tagFor(value: object, { name }: GraphQLNamedType): Tag {
