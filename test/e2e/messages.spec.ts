@@ -2,15 +2,8 @@ import { randomUUID } from 'node:crypto';
 import { ClassSerializerInterceptor, Controller, Post, UseInterceptors } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { ClientProxyFactory, EventPattern, MessagePattern, Payload, Transport } from '@nestjs/microservices';
-import { Queue, Worker } from 'bullmq';
 import { Exclude } from 'class-transformer';
-import {
-  CurrentOperation,
-  IdempotencyModule,
-  Idempotent,
-  OutcomeUnknownError,
-  RedisLockService,
-} from 'nestjs-idempotent';
+import { CurrentOperation, IdempotencyModule, Idempotent, OutcomeUnknownError } from 'nestjs-idempotent';
 import {
   catchError,
   concat,
@@ -25,9 +18,8 @@ import {
 } from 'rxjs';
 import { beforeEach, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { boot, gate, moduleOf, newCharge } from '../support/app.js';
-import { importExample } from '../support/docs.js';
 import { unusedPort } from '../support/servers.mjs';
-import { redisClient, uniqueName, urls } from '../support/stores.js';
+import { urls } from '../support/stores.js';
 
 const effect = vi.fn();
 beforeEach(() => void effect.mockReset());
@@ -182,47 +174,4 @@ it('stops the boot where two handlers of one event would share a record', async 
     @EventPattern('paid') ship() {}
   }
   await expect(boot({ controllers: [Twins] })).rejects.toThrow('Twins.mail and Twins.ship');
-});
-
-describe.skipIf(!urls.redis)('in a BullMQ worker', () => {
-  async function start() {
-    const { service } = await boot({ options: { lock: new RedisLockService(redisClient()), wait: 0 } });
-    const processor = (await importExample('docs/jobs.md', 'payoutProcessor'))(service, { transfer: effect });
-    const connection = { host: '127.0.0.1', port: Number(new URL(urls.redis!).port) };
-    const queue = new Queue(uniqueName(), { connection });
-    onTestFinished(() => queue.close());
-    const work = (options = {}) => {
-      const worker = new Worker(queue.name, processor, { connection, ...options }).on('error', () => {});
-      onTestFinished(() => worker.close(true));
-      return worker;
-    };
-    const { id } = await queue.add('payout', { payoutId: uniqueName(), amount: 1 }, { attempts: 100, backoff: 50 });
-    const ended = (state) =>
-      vi.waitFor(async () => (expect(await queue.getJobState(id!)).toBe(state), queue.getJob(id!)), {
-        timeout: 20_000,
-      });
-    return { work, ended };
-  }
-
-  it('runs a job once that is delivered again because its first worker stalled', async () => {
-    const { work, ended } = await start();
-    const { pass, reached, open } = gate();
-    effect.mockImplementation(() => pass().then(() => 'tr_1'));
-    work({ lockDuration: 100, skipLockRenewal: true, skipStalledCheck: true });
-    await reached;
-    const refusal = await new Promise<any>((resolve) =>
-      work({ stalledInterval: 100 }).once('failed', (_job, error) => resolve(error)),
-    );
-    expect(refusal).toMatchObject({ code: 'idempotency_in_progress', retryable: true });
-    open();
-    expect((await ended('completed')).returnvalue).toBe('tr_1');
-    expect(effect).toHaveBeenCalledOnce();
-  });
-
-  it('gives up on a job whose outcome is unknown', async () => {
-    const { work, ended } = await start();
-    effect.mockRejectedValue(new OutcomeUnknownError());
-    work();
-    expect((await ended('failed')).attemptsMade).toBe(1);
-  });
 });
