@@ -1,0 +1,2 @@
+export { IdempotencyConsoleModule } from './console.module.js';
+export type { IdempotencyConsoleOptions } from './console.options.js';

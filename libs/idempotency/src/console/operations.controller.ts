@@ -1,0 +1,60 @@
+import { Get, Inject, Injectable, Post, Req, Res } from '@nestjs/common';
+import { IdempotencyError, Idempotent } from '../index.js';
+import { ConsoleError, reasonOf } from './console.error.js';
+import { OperationsService } from './operations.service.js';
+import { operatorName, type OperatorRequest } from './operator-name.js';
+import { CONSOLE_OPTIONS, type IdempotencyConsoleOptions } from './console.options.js';
+import { readCommand, readFilter, readId } from './requests.js';
+import { Responder } from './responder.js';
+
+interface ConsoleRequest extends OperatorRequest {
+  url: string;
+  params: Record<string, string>;
+  body?: unknown;
+}
+
+function statusOf(error: unknown): number {
+  if (error instanceof ConsoleError) return error.status;
+  return error instanceof IdempotencyError ? error.getStatus() : 500;
+}
+
+/** The page's data and actions. It reads the request itself, so the app's global pipes have nothing to change. */
+@Injectable()
+export class OperationsController {
+  constructor(
+    private readonly operations: OperationsService,
+    private readonly responder: Responder,
+    @Inject(CONSOLE_OPTIONS) private readonly options: IdempotencyConsoleOptions,
+  ) {}
+
+  /** It sends the server's time, so that ages do not depend on the browser's clock. */
+  @Get('records')
+  list(@Req() { url }: ConsoleRequest, @Res() response: unknown): Promise<void> {
+    return this.answer(response, async () => ({ ...(await this.operations.list(readFilter(url))), now: Date.now() }));
+  }
+
+  @Get('records/:id')
+  inspect(@Req() { params }: ConsoleRequest, @Res() response: unknown): Promise<void> {
+    return this.answer(response, () => this.operations.inspect(readId(params.id)));
+  }
+
+  /** With no key, a global `IdempotencyInterceptor` lets it through. The revision already stops a repeat. */
+  @Post('records/:id/:action')
+  @Idempotent({ required: false, key: () => undefined, atomic: false })
+  act(@Req() request: ConsoleRequest, @Res() response: unknown): Promise<void> {
+    return this.answer(response, async () => {
+      const command = readCommand(request.params, request.headers['content-type'], request.body);
+      await this.operations.act(command, operatorName(request, this.options));
+      return {};
+    });
+  }
+
+  /** An operator needs the reason for a failure, which the app's exception filters would hide. */
+  private async answer(response: unknown, work: () => Promise<object>): Promise<void> {
+    try {
+      this.responder.json(response, 200, await work());
+    } catch (error) {
+      this.responder.json(response, statusOf(error), { message: reasonOf(error) });
+    }
+  }
+}
