@@ -1,35 +1,44 @@
 import { type DynamicModule, Module } from '@nestjs/common';
-import { IdempotencyModule, PostgresLockService } from 'nestjs-idempotent';
+import { IdempotencyModule, type IdempotencyModuleOptions, PostgresLockService } from 'nestjs-idempotent';
+import { IdempotencyConsoleModule } from 'nestjs-idempotent/console';
 import { ChargesController } from './charges/charges.controller.js';
+import { CheckoutService } from './charges/checkout.service.js';
 import { Ledger, MemoryLedger } from './charges/ledger.js';
 import { PostgresLedger } from './charges/postgres-ledger.js';
 import { SimulatedProcessor } from './charges/simulated-processor.js';
+import { SimulatedWarehouse } from './charges/simulated-warehouse.js';
 import { Database, DatabaseModule } from './database.module.js';
+import { OperatorGuard } from './operator.guard.js';
 import { RedisCacheModule } from './redis-cache.module.js';
 
-export interface Backends {
+export interface AppConfig {
   redisUrl?: string;
   databaseUrl?: string;
+  idempotency?: IdempotencyModuleOptions;
 }
 
-@Module({ controllers: [ChargesController], providers: [SimulatedProcessor] })
+@Module({
+  imports: [IdempotencyConsoleModule.register({ path: 'console', guards: [OperatorGuard] })],
+  controllers: [ChargesController],
+  providers: [CheckoutService, SimulatedProcessor, SimulatedWarehouse],
+})
 export class AppModule {
-  static with({ redisUrl, databaseUrl }: Backends): DynamicModule {
+  static with({ redisUrl, databaseUrl, idempotency }: AppConfig): DynamicModule {
     if (databaseUrl) {
-      const idempotency = IdempotencyModule.forRootAsync({
+      const onPostgres = IdempotencyModule.forRootAsync({
         inject: [Database],
-        useFactory: (database: Database) => ({ lock: new PostgresLockService(database) }),
+        useFactory: (database: Database) => ({ ...idempotency, lock: new PostgresLockService(database) }),
       });
       return {
         module: AppModule,
-        imports: [DatabaseModule.at(databaseUrl), idempotency],
+        imports: [DatabaseModule.at(databaseUrl), onPostgres],
         providers: [{ provide: Ledger, useClass: PostgresLedger }],
       };
     }
     return {
       module: AppModule,
-      // With no options, the module uses the cache's Redis if there is one, and memory if not.
-      imports: [...(redisUrl ? [RedisCacheModule.at(redisUrl)] : []), IdempotencyModule.forRoot()],
+      // With no `lock`, the module uses the cache's Redis if there is one, and memory if not.
+      imports: [...(redisUrl ? [RedisCacheModule.at(redisUrl)] : []), IdempotencyModule.forRoot(idempotency)],
       providers: [{ provide: Ledger, useClass: MemoryLedger }],
     };
   }

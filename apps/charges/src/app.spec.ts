@@ -2,10 +2,11 @@ import { describe, expect, it, onTestFinished } from 'vitest';
 import { expectError, expectReplay, send } from '../../../test/support/app.js';
 import { uniqueName, urls } from '../../../test/support/stores.js';
 import { SimulatedProcessor } from './charges/simulated-processor.js';
+import { SimulatedWarehouse } from './charges/simulated-warehouse.js';
 import { createApp } from './create-app.js';
 
 async function start(backends, customer = uniqueName()) {
-  const app = await createApp(backends, false);
+  const app = await createApp({ ...backends, idempotency: { prefix: customer } }, false);
   onTestFinished(() => app.close());
   await app.listen(0, '127.0.0.1');
   const call = (path, request) =>
@@ -14,10 +15,17 @@ async function start(backends, customer = uniqueName()) {
       headers: { authorization: `Bearer sk_test_${customer}` },
       ...request,
     });
-  const charge = (key, source, amount = 4900) =>
-    call('/api/charges', { key, body: { amount, currency: 'usd', source } });
+  const charge = (key, source, amount = 4900, item?) =>
+    call('/api/charges', { key, body: { amount, currency: 'usd', source, item } });
   const list = async () => (await call('/api/charges', { method: 'GET', body: null })).json;
-  return { call, charge, list, customer, processor: app.get(SimulatedProcessor) };
+  return {
+    call,
+    charge,
+    list,
+    customer,
+    processor: app.get(SimulatedProcessor),
+    warehouse: app.get(SimulatedWarehouse),
+  };
 }
 
 for (const [name, backends] of Object.entries({
@@ -49,6 +57,35 @@ for (const [name, backends] of Object.entries({
       const [timedOut, resumed] = await twice('pm_card_timeout');
       expectError(timedOut, 500, 'outcome_unknown');
       expect([resumed.status, processor.payments.length, (await list()).length]).toEqual([201, 2, 2]);
+    });
+
+    it('does not charge again after the warehouse failed', async () => {
+      const { charge, processor, warehouse } = await start(backends);
+      const order = () => charge('a', 'pm_card_visa', 4900, 'fails_once');
+      expect([await order(), await order()]).toMatchObject([{ status: 503 }, { status: 201 }]);
+      expect([processor.calls, warehouse.parcels.length, processor.refundedCharges.size]).toEqual([1, 1, 0]);
+    });
+
+    it('refunds an order that is sold out', async () => {
+      const { charge, list, processor, warehouse } = await start(backends);
+      const first = await charge('a', 'pm_card_visa', 4900, 'sold_out');
+      expect(first.status).toBe(410);
+      expectReplay(await charge('a', 'pm_card_visa', 4900, 'sold_out'), first);
+      expect([...processor.refundedCharges]).toEqual([processor.payments[0].id]);
+      expect([processor.calls, warehouse.parcels, await list()]).toEqual([1, [], []]);
+    });
+
+    it('lets an operator finish a stuck order in the console', async () => {
+      const { call, charge, list, processor } = await start(backends);
+      await charge('stuck', 'pm_card_timeout');
+      const headers = { authorization: `Basic ${btoa('operator:demo')}` };
+      const get = (path) => call(`/api/console/records${path}`, { method: 'GET', body: null, headers });
+      expect((await call('/api/console/records', { method: 'GET', body: null })).status).toBe(401);
+      const { records } = (await get('')).json;
+      expect(records).toMatchObject([{ key: 'stuck', state: 'interrupted', description: { amount: 4900 } }]);
+      const { revision } = (await get(`/${records[0].id}`)).json;
+      const resumed = await call(`/api/console/records/${records[0].id}/resume`, { headers, body: { revision } });
+      expect([resumed.status, processor.payments.length, (await list()).length]).toEqual([200, 1, 1]);
     });
 
     if (name === 'memory') return;

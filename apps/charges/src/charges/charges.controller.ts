@@ -1,31 +1,33 @@
-import { Body, Controller, Get, NotFoundException, Post, UseGuards } from '@nestjs/common';
+import { Body, Controller, type ExecutionContext, Get, NotFoundException, Post, UseGuards } from '@nestjs/common';
 import { ApiBearerAuth, ApiCreatedResponse, ApiOkResponse } from '@nestjs/swagger';
-import { CurrentOperation, Idempotent, Operation } from 'nestjs-idempotent';
+import { Idempotent } from 'nestjs-idempotent';
 import { Charge, CreateChargeDto, CreateRefundDto, Refund } from './charges.dto.js';
+import { CheckoutService } from './checkout.service.js';
 import { CustomerGuard, CustomerId } from './customer.guard.js';
 import { Ledger } from './ledger.js';
 import { SimulatedProcessor } from './simulated-processor.js';
+
+/** What the console shows of an unfinished order. It runs before the body is validated. */
+function describeOrder(context: ExecutionContext): Partial<CreateChargeDto> {
+  const { body } = context.switchToHttp().getRequest<{ body?: CreateChargeDto }>();
+  return { amount: body?.amount, currency: body?.currency, item: body?.item };
+}
 
 @Controller()
 @UseGuards(CustomerGuard)
 @ApiBearerAuth()
 export class ChargesController {
   constructor(
+    private readonly checkout: CheckoutService,
     private readonly processor: SimulatedProcessor,
     private readonly ledger: Ledger,
   ) {}
 
-  /** Each effect is a step, and the processor gets the step's key. So a retry can safely finish after a crash. */
   @Post('charges')
-  @Idempotent({ resumable: true })
+  @Idempotent({ resumable: true, describe: describeOrder })
   @ApiCreatedResponse({ type: Charge })
-  async create(
-    @CustomerId() customer: string,
-    @Body() dto: CreateChargeDto,
-    @CurrentOperation() operation: Operation,
-  ): Promise<Charge> {
-    const { id, amount, currency } = await operation.step('charge', (key) => this.processor.charge(dto, key));
-    return this.ledger.record(operation, customer, { id, amount, currency, refunded: false });
+  create(@CustomerId() customer: string, @Body() dto: CreateChargeDto): Promise<Charge> {
+    return this.checkout.pay(customer, dto);
   }
 
   /** It needs no steps: if it fails half-way, both of its effects are safe to repeat. */

@@ -1,6 +1,7 @@
-import { ApiProperty } from '@nestjs/swagger';
-import { IsIn, IsInt, Matches, Max, Min } from 'class-validator';
+import { ApiProperty, ApiPropertyOptional } from '@nestjs/swagger';
+import { IsIn, IsInt, IsOptional, Matches, Max, Min } from 'class-validator';
 import { type Source, SOURCES } from './simulated-processor.js';
+import { type Item, ITEMS } from './simulated-warehouse.js';
 
 const CURRENCIES = ['usd', 'eur', 'gbp'];
 
@@ -18,6 +19,11 @@ export class CreateChargeDto {
   @ApiProperty({ enum: SOURCES })
   @IsIn(SOURCES)
   source!: Source;
+
+  @ApiPropertyOptional({ enum: ITEMS })
+  @IsOptional()
+  @IsIn(ITEMS)
+  item?: Item;
 }
 
 export class CreateRefundDto {

@@ -1,10 +1,10 @@
-import type { Operation } from 'nestjs-idempotent';
+import { currentOperation } from 'nestjs-idempotent';
 import type { Charge } from './charges.dto.js';
 
 /** The app's own record of its charges. */
 export abstract class Ledger {
-  /** Adds the charge as a step of the operation, so that a retry does not add it again. */
-  abstract record(operation: Operation, customer: string, charge: Charge): Promise<Charge>;
+  /** Adds the charge as a step of the running operation, so that a retry does not add it again. */
+  abstract record(customer: string, charge: Charge): Promise<Charge>;
   abstract find(customer: string, id: string): Promise<Charge | undefined>;
   abstract list(customer: string): Promise<Charge[]>;
   abstract markRefunded(customer: string, id: string): Promise<void>;
@@ -13,8 +13,8 @@ export abstract class Ledger {
 export class MemoryLedger extends Ledger {
   private readonly byCustomer = new Map<string, Map<string, Charge>>();
 
-  record(operation: Operation, customer: string, charge: Charge): Promise<Charge> {
-    return operation.step('record', () => {
+  record(customer: string, charge: Charge): Promise<Charge> {
+    return currentOperation().step('record', () => {
       this.byCustomer.set(
         customer,
         (this.byCustomer.get(customer) ?? new Map<string, Charge>()).set(charge.id, charge),

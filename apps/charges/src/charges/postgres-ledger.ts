@@ -1,5 +1,5 @@
 import { Injectable, type OnModuleInit } from '@nestjs/common';
-import type { Operation } from 'nestjs-idempotent';
+import { currentOperation } from 'nestjs-idempotent';
 import type { PoolClient } from 'pg';
 import { Database } from '../database.module.js';
 import type { Charge } from './charges.dto.js';
@@ -29,8 +29,8 @@ export class PostgresLedger extends Ledger implements OnModuleInit {
   }
 
   /** The row and the step commit together, so a crash leaves both or neither. */
-  record(operation: Operation, customer: string, charge: Charge): Promise<Charge> {
-    return operation.transaction('record', async (db: PoolClient) => {
+  record(customer: string, charge: Charge): Promise<Charge> {
+    return currentOperation().transaction('record', async (db: PoolClient) => {
       const values = [customer, charge.id, charge.amount, charge.currency];
       await db.query('insert into charges (customer, id, amount, currency) values ($1, $2, $3, $4)', values);
       return charge;

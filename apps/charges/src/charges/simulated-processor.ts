@@ -26,8 +26,9 @@ const idFor = (kind: string, seed: string): string =>
 /** A simulated card processor, in this process's memory. No money moves. Like a real one, it takes idempotency keys. */
 @Injectable()
 export class SimulatedProcessor {
-  /** Every call that reached it, so that the demo can show that a retry made none. */
+  /** Every attempt to charge that reached it, so that the demo can show that a retry made none. */
   calls = 0;
+  readonly refundedCharges = new Set<string>();
   private readonly paymentsByKey = new Map<string, Payment>();
   private readonly failedKeys = new Set<string>();
 
@@ -55,6 +56,7 @@ export class SimulatedProcessor {
 
   /** A charge has one refund at most, however often it is asked for. */
   async refund(chargeId: string): Promise<string> {
+    this.refundedCharges.add(chargeId);
     return idFor('re', chargeId);
   }
 }
