@@ -238,6 +238,31 @@ describe.skipIf(!urls.postgres)('a transaction on PostgreSQL', () => {
     expect(work).toHaveBeenCalledTimes(expected ? 1 : 0);
   });
 
+  it.each([
+    ['commit', true, 'one!'],
+    ['rollback', 'Connection terminated', 'one'],
+  ])('that loses its connection waits for its %s to land', async (ending, expected, after) => {
+    const [adapter, { pass, reached, open }] = [poolAdapter(pgPool()), gate()];
+    const transaction = (work) =>
+      new Promise((_, reject) => {
+        void adapter.transaction(async (db, query) => {
+          await work(db, query);
+          reject(new Error('Connection terminated'));
+          await pass();
+          await query(ending, []);
+        });
+      });
+    const store = new PostgresLockService({ ...adapter, transaction }, { table: uniqueName() });
+    await store.claim('k', lock(), 'one');
+    const settled = vi.fn();
+    const outcome = store.transaction(async () => '!', held).catch((error) => error.message);
+    void outcome.then(settled);
+    await sleep(100, await reached);
+    expect(settled).not.toHaveBeenCalled();
+    open();
+    expect([await outcome, (await store.read('k'))?.data]).toEqual([expected, after]);
+  });
+
   it('does not commit once its record has expired and been claimed again', async () => {
     const { store, data } = await start({
       intercept: (sql, send) => (sql.startsWith('select 1 from') ? [{}] : send()),

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { HeldRecord, IsolationLevel } from '../lock.service.js';
 import type { PostgresAdapter, PostgresQuery } from './postgres-adapter.js';
 import type { Names } from './schema.js';
@@ -6,6 +7,7 @@ import type { StatementRunner } from './statement-runner.js';
 import { type TransactionStatements, transactionStatementsFor } from './transaction-statements.js';
 
 const MAX_CHECK_INTERVAL = 1000;
+const RETRY_DELAY = 100;
 const ISOLATION_LEVELS: IsolationLevel[] = ['read committed', 'repeatable read', 'serializable'];
 
 /** A row of the entries table that waits for a transaction's entry. A takeover deletes it. */
@@ -21,6 +23,8 @@ interface Settings {
   role: string;
   searchPath: string;
 }
+
+type CommitOutcome = 'committed' | 'rolledBack' | 'unknown';
 
 /** Rolls a transaction back. */
 class NotTheOwner extends Error {}
@@ -44,21 +48,24 @@ export class PostgresTransactions {
     if (isolation !== undefined && !ISOLATION_LEVELS.includes(isolation)) {
       throw new TypeError(`"isolation" must be one of: ${ISOLATION_LEVELS.join(', ')}.`);
     }
+    let committing: Reservation | undefined;
     try {
       await this.slots.run(async () => {
         const reservation = held && (await this.reserve(held));
         if (held && !reservation) throw new NotTheOwner();
         await this.database.transaction(async (db, query) => {
           if (isolation) await query(`set transaction isolation level ${isolation}`, []);
-          if (reservation) return this.fenced(() => work(db), query, held, reservation);
-          await work(db);
-          await query(this.sql.leaveUnfenced, []);
+          if (reservation) await this.fenced(() => work(db), query, held, reservation);
+          else await work(db).then(() => query(this.sql.leaveUnfenced, []));
+          committing = reservation;
         });
       });
       return true;
     } catch (error) {
       if (error instanceof NotTheOwner) return false;
-      throw error;
+      const outcome = committing ? await this.outcomeOfCommit(held!, committing) : 'rolledBack';
+      if (outcome === 'rolledBack') throw error;
+      return outcome === 'committed';
     }
   }
 
@@ -75,6 +82,25 @@ export class PostgresTransactions {
     const [theirs] = (await query(this.sql.switchSettings, [ours.role, ours.searchPath])) as [Settings];
     const filled = await query(this.sql.leave, [...record, place, entry, theirs.role, theirs.searchPath, expiresAt]);
     if (filled.length === 0) throw new NotTheOwner();
+  }
+
+  /**
+   * A commit whose connection was lost may still be under way. Reported as a failure, its work could be done again.
+   * If the outcome stays unknown, the attempt must stop: the next one takes the record over, which settles it.
+   */
+  private async outcomeOfCommit({ key, lock }: HeldRecord, { place }: Reservation): Promise<CommitOutcome> {
+    const giveUpAt = Date.now() + lock.lease;
+    do {
+      try {
+        const parameters = [key, lock.owner, place];
+        const [row] = await this.runner.run<{ isFilled: boolean }>(this.sql.hasCommitted, parameters, 'urgentQuery');
+        if (!row) break;
+        return row.isFilled ? 'committed' : 'rolledBack';
+      } catch {
+        await sleep(RETRY_DELAY, undefined, { ref: false });
+      }
+    } while (Date.now() < giveUpAt);
+    return 'unknown';
   }
 
   /** Work that hangs past its lease would keep its slot and its connection for good. */

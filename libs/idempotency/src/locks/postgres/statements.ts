@@ -13,7 +13,7 @@ export const NOW = 'statement_timestamp()';
 export const COMMIT_SYNCHRONOUSLY = `set_config('synchronous_commit', coalesce(nullif(current_setting('synchronous_commit'), 'off'), 'on'), true)`;
 
 /** A condition that is always true. A write that meets a locked row gives up soon, so that it holds up no other. */
-const WRITE_SETTINGS = `${COMMIT_SYNCHRONOUSLY} <> set_config('lock_timeout', '50', true)`;
+export const WRITE_SETTINGS = `${COMMIT_SYNCHRONOUSLY} <> set_config('lock_timeout', '50', true)`;
 
 /** As a difference, so that the planner spends no time on the index of `expires_at`. */
 const IS_LIVE = `r.expires_at - ${NOW} > '0'`;

@@ -1,7 +1,10 @@
 import type { Names } from './schema.js';
-import { COMMIT_SYNCHRONOUSLY, NOW, tag } from './statements.js';
+import { COMMIT_SYNCHRONOUSLY, NOW, tag, WRITE_SETTINGS } from './statements.js';
 
-export type TransactionStatements = Record<'owns' | 'enter' | 'switchSettings' | 'leave' | 'leaveUnfenced', string>;
+export type TransactionStatements = Record<
+  'owns' | 'enter' | 'switchSettings' | 'leave' | 'leaveUnfenced' | 'hasCommitted',
+  string
+>;
 
 const SETTINGS = `current_setting('role') as role, current_setting('search_path') as "searchPath"`;
 
@@ -41,5 +44,10 @@ export function transactionStatementsFor({ records, entries }: Names): Transacti
 
     // It also fails if the work has caught a database error, after which a commit would silently roll back.
     leaveUnfenced: `select ${COMMIT_SYNCHRONOUSLY}`,
+
+    // The lock waits for the transaction that has filled the row to end.
+    hasCommitted: `
+      select data is not null as "isFilled" from ${entries}
+      where key = $1 and owner = $2 and place = $3 and ${WRITE_SETTINGS} for update`,
   };
 }
