@@ -1,14 +1,22 @@
-import { Inject, Injectable } from '@nestjs/common';
+import { Controller, Inject, Injectable, Post } from '@nestjs/common';
 import { ClsPluginTransactional, Transactional, TransactionHost } from '@nestjs-cls/transactional';
 import { TransactionalAdapterDrizzleOrm } from '@nestjs-cls/transactional-adapter-drizzle-orm';
 import { TransactionalAdapterTypeOrm } from '@nestjs-cls/transactional-adapter-typeorm';
 import { sql } from 'drizzle-orm';
 import { drizzle } from 'drizzle-orm/node-postgres';
 import { ClsModule } from 'nestjs-cls';
-import { clsAdapter, IdempotencyModule, InProgressError, LockService, PostgresLockService } from 'nestjs-idempotent';
+import {
+  clsAdapter,
+  currentOperation,
+  IdempotencyModule,
+  Idempotent,
+  InProgressError,
+  LockService,
+  PostgresLockService,
+} from 'nestjs-idempotent';
 import { DataSource } from 'typeorm';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
-import { boot, gate, moduleOf } from '../support/app.js';
+import { boot, expectReplay, gate, moduleOf } from '../support/app.js';
 import { pgPool, uniqueName, urls } from '../support/stores.js';
 
 const ORMS = {
@@ -83,6 +91,53 @@ describe.skipIf(!urls.postgres).each(Object.entries<any>(ORMS))('@nestjs-cls/tra
     expect(await ids()).toEqual([]);
     await expect(book(undefined, down)).rejects.toThrow(/^down$/);
     expect([await book(down, undefined), await ids()]).toEqual([2, [2]]);
+  });
+
+  it.each(['/plain', '/transactional'])('commits the atomic handler %s and its services as one', async (path) => {
+    const then = vi.fn().mockImplementationOnce(down);
+
+    @Controller()
+    class BookingsController {
+      @Post('plain')
+      @Idempotent({ atomic: true })
+      async plain() {
+        expect(currentOperation().db).toBe(bookings.host.tx);
+        return { ids: [await bookings.add(), await bookings.add(then)] };
+      }
+
+      @Post('transactional')
+      @Idempotent({ atomic: true })
+      @Transactional()
+      transactional() {
+        return this.plain();
+      }
+    }
+
+    const { bookings, ids, ...app } = await start({ controllers: [BookingsController] });
+    const post = () => app.post({ path, user: { id: 'alice' } });
+    expect([(await post()).status, await ids()]).toEqual([500, []]);
+    const first = await post();
+    expectReplay(await post(), first);
+    expect([first.status, first.json, await ids()]).toEqual([201, { ids: [3, 4] }, [3, 4]]);
+  });
+
+  it.each(['step', 'transaction'])('refuses a %s inside a @Transactional() service', async (kind) => {
+    const { bookings, run, ids } = await start();
+    const work = vi.fn();
+    await expect(run((operation) => bookings.add(() => operation[kind]('charge', work)))).rejects.toThrow(
+      'Step "charge" cannot start inside an open transaction',
+    );
+    expect([work.mock.calls, await ids()]).toEqual([[], []]);
+    const outside = async (operation) => (await bookings.add(), operation[kind]('charge', () => 'charged'));
+    expect(await run(outside)).toBe('charged');
+  });
+
+  it('runs the services at the isolation level of the step', async () => {
+    const { bookings, execute, run } = await start();
+    const level = () => execute(bookings.host.tx, 'show transaction_isolation');
+    expect(await run((operation) => operation.transaction('look', level, { isolation: 'serializable' }))).toEqual([
+      { transaction_isolation: 'serializable' },
+    ]);
   });
 
   it('takes no write from a service that runs on after the lease is lost', async () => {

@@ -180,13 +180,8 @@ describe.skipIf(!urls.postgres)('PostgresLockService', () => {
     });
     const [job, work] = [{ name: 'job', key: uniqueName() }, vi.fn(() => (proxy.mute(), 'booked'))];
     const attempt = (operation) => operation.transaction('book', work);
-    await service
-      .run(job, async (operation) => {
-        await expect(attempt(operation)).rejects.toThrow(StoreUnavailableError);
-        proxy.heal();
-        throw new Error('down');
-      })
-      .catch((error) => expect(error.message).toBe('down'));
+    const first = service.run(job, (operation) => attempt(operation).finally(() => proxy.heal()));
+    await expect(first).rejects.toThrow(StoreUnavailableError);
     expect([await service.run(job, attempt), work.mock.calls.length]).toEqual(['booked', 1]);
   });
 
