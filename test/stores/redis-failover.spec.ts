@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Logger } from '@nestjs/common';
-import { Redis } from 'ioredis';
+import { Cluster, Redis } from 'ioredis';
 import { RedisLockService } from 'nestjs-idempotent';
 import * as redis5 from 'redis';
 import * as redis4 from 'redis-4';
@@ -121,6 +121,23 @@ describe.skipIf(!urls.redis)('a Redis failover', { timeout: 90_000 }, () => {
     await Promise.all(stores.slice(1).map((store) => store.close()));
     clients[0].disconnect();
     await until("only the test's own connections are left", async () => (await connections()) === clients.length);
+  });
+
+  it('waits for the replica with every cluster client', async () => {
+    const topology = await started(startClusterWithReplicas());
+    const [{ primary, replicas }] = topology.shards;
+    await replicas[0].admin.readonly();
+    replicas[0].lag = 200;
+    const clients = [
+      new Cluster(topology.options, { enableAutoPipelining: true, keyPrefix: 'own:' }),
+      ...nodeRedis.map(([, { createCluster }]) => createCluster({ rootNodes: [{ url: primary.url }] })),
+    ];
+    for (const client of clients) {
+      const store = await storeOn(client);
+      await Promise.all(Array.from({ length: 40 }, () => store.claim(newKey(), lock, 'x')));
+      expect(await replicas[0].admin.dbsize()).toBe(await primary.admin.dbsize());
+    }
+    expect(await primary.admin.dbsize()).toBeGreaterThan(0);
   });
 
   it('does not count a claim that is sent twice before a replica has it', async () => {

@@ -20,7 +20,7 @@ interface NodeRedis {
   nodeClient?(node: unknown): NodeRedis | Promise<NodeRedis>;
   getMasterNode?: unknown;
   duplicate(options?: object): NodeRedis;
-  on(event: 'error', listener: () => void): NodeRedis;
+  on(event: 'error' | 'connect', listener: (value: unknown) => void): NodeRedis;
   connect(): Promise<unknown>;
   disconnect(): Promise<unknown>;
 }
@@ -113,13 +113,15 @@ function fromNodeRedis(client: NodeRedis): RedisConnection {
 function connectNodeRedis(client: NodeRedis): OwnConnection {
   const connection = fromNodeRedis(client);
   const connected = client.on('error', ignore).connect();
-  const disconnect = async (): Promise<unknown> => client.disconnect();
-  connected.catch(ignore);
+  // A socket that is still connecting would outlive `disconnect()`, and a frozen server never ends the handshake.
+  const hasSocket = new Promise<unknown>((resolve) => {
+    client.on('connect', resolve);
+    connected.then(resolve, resolve);
+  });
   return {
     ...connection,
     send: (...args) => connected.then(() => connection.send(...args)),
     primaries: () => connected.then(() => connection.primaries()),
-    // A socket that is still connecting outlives `disconnect()`, and one that has failed makes it throw.
-    close: () => void connected.then(disconnect, disconnect).catch(ignore),
+    close: () => void hasSocket.then(() => client.disconnect()).catch(ignore),
   };
 }
