@@ -20,7 +20,7 @@ export async function startProxy(serverUrl) {
     server.on('data', (bytes) => {
       const lag = proxy.lagOf(greeting);
       if (!lag && !delivery) return client.write(bytes);
-      delivery = Promise.all([delivery, lag && sleep(lag, 0, { ref: false })]).then(
+      delivery = Promise.all([delivery, sleep(lag, 0, { ref: false })]).then(
         () => client.writable && client.write(bytes),
       );
     });
