@@ -1,12 +1,10 @@
 import { Injectable, type OnModuleInit } from '@nestjs/common';
 import { HttpAdapterHost } from '@nestjs/core';
-import { onSend } from '../transports/http/fastify-capture.js';
+import { addCaptureHook } from '../transports/http/fastify-capture.js';
 
 /** Adds the `onSend` hook as early as it can be added, which puts it ahead of the app's own and of compression. */
 @Injectable()
 export class FastifyHook implements OnModuleInit {
-  private isAdded = false;
-
   constructor(private readonly host: HttpAdapterHost) {
     this.onModuleInit();
   }
@@ -14,8 +12,6 @@ export class FastifyHook implements OnModuleInit {
   /** A testing module gets its adapter only after its providers are made. */
   onModuleInit(): void {
     const adapter = this.host.httpAdapter as HttpAdapterHost['httpAdapter'] | undefined;
-    if (this.isAdded || adapter?.getType() !== 'fastify') return;
-    this.isAdded = true;
-    adapter.getInstance<{ addHook(name: string, hook: unknown): void }>().addHook('onSend', onSend);
+    if (adapter?.getType() === 'fastify') addCaptureHook(adapter.getInstance());
   }
 }

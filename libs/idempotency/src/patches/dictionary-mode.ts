@@ -1,8 +1,8 @@
-/**
- * Express swaps the prototype of each request and response. From then on V8 makes the object a hidden class of its
- * own for every new property, and each access misses its cache. Deleting a property turns the object into a plain
- * hash table, which is much cheaper for Express, for Node and for this package. The property is put back at once.
- */
+// Touches: deletes `_maxListeners` of a protected route's Express request and response, and puts it back at once.
+// Why: Express swaps their prototypes, after which V8 makes a hidden class for each new property. A deletion turns the
+// object into a plain hash table, which is much cheaper for Express, for Node and for this package.
+// If it does not take: requests are slower, and nothing else changes.
+
 export function toDictionaryMode(message: { _maxListeners?: unknown }): void {
   const { _maxListeners } = message;
   delete message._maxListeners;

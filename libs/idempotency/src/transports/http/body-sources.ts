@@ -1,5 +1,6 @@
 import type { ServerResponse } from 'node:http';
 import { finished, type Readable } from 'node:stream';
+import { postponeDestroy } from '../../patches/stream-destroy.js';
 import { isGone } from './response-capture.js';
 
 /** The streams that a response is read from. Nest destroys them when the client hangs up, but the retry needs them. */
@@ -20,13 +21,7 @@ export class BodySources {
   add(stream: Readable): void {
     if (this.streams.has(stream) || typeof stream.destroy !== 'function') return;
     this.streams.add(stream);
-    const destroy = stream.destroy.bind(stream);
-    stream.destroy = (error?: Error): Readable => {
-      const isOwnFault = error && (error as NodeJS.ErrnoException).code !== 'ERR_STREAM_PREMATURE_CLOSE';
-      if (isOwnFault || stream.readableEnded || !this.isNeeded || !isGone(this.response)) return destroy(error);
-      this.postponed.push(() => destroy());
-      return stream;
-    };
+    this.postponed.push(postponeDestroy(stream, () => this.isNeeded && isGone(this.response)));
     // Ahead of the platform's listener, which may end the response as if it were whole.
     stream.prependListener('error', this.onBreak);
     finished(stream, { writable: false }, (error) => {

@@ -1,6 +1,7 @@
 import type { ServerResponse } from 'node:http';
 import { Readable } from 'node:stream';
 import type { ReadableStream } from 'node:stream/web';
+import { skipView } from '../../patches/response-methods.js';
 import type { Answer } from '../../records/answer.js';
 import type { HttpRoute } from './http-route.js';
 import { NodeCapture } from './node-capture.js';
@@ -17,9 +18,17 @@ import {
 } from './response-capture.js';
 
 const CAPTURE = Symbol('idempotency capture');
+const HAS_HOOK = Symbol('idempotency hook');
+
+export interface FastifyServer {
+  addHook(name: 'onSend', hook: typeof onSend): void;
+  decorate(name: symbol, value: true): void;
+  readonly [HAS_HOOK]?: true;
+}
 
 export interface FastifyReply extends Headed {
   readonly raw: ServerResponse;
+  readonly server?: FastifyServer;
   header: SetHeader;
   send(): unknown;
   view?(): unknown;
@@ -28,8 +37,14 @@ export interface FastifyReply extends Headed {
 
 type Done = (error: unknown, payload?: unknown) => void;
 
+export function addCaptureHook(server: FastifyServer): void {
+  if (server[HAS_HOOK]) return;
+  server.addHook('onSend', onSend);
+  server.decorate(HAS_HOOK, true);
+}
+
 /** The app's first `onSend` hook. It sees the payload serialized, and not yet compressed. */
-export function onSend(_request: unknown, reply: FastifyReply, payload: unknown, done: Done): void {
+function onSend(_request: unknown, reply: FastifyReply, payload: unknown, done: Done): void {
   const capture = reply[CAPTURE];
   if (capture) capture.intercept(payload, done);
   else done(null, payload);
@@ -50,6 +65,9 @@ export class FastifyCapture implements ResponseCapture {
     private readonly reply: FastifyReply,
     private readonly route: HttpRoute,
   ) {
+    // Without the hook nothing would be stored, and a replay would be an empty response.
+    if (!reply.server?.[HAS_HOOK])
+      throw new Error("@Idempotent() cannot record this response: it needs Express, or the Fastify instance of the app's adapter.");
     this.raw = reply.raw;
   }
 
@@ -77,7 +95,7 @@ export class FastifyCapture implements ResponseCapture {
   substitute(answer: Answer): void {
     this.replayed = answer;
     this.reply[CAPTURE] = this;
-    if (this.reply.view) this.reply.view = (): unknown => this.reply.send();
+    skipView(this.reply);
   }
 
   send(): void {

@@ -1,5 +1,6 @@
 import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
 import type { Readable } from 'node:stream';
+import { divertWrites, replaceNextSend, showHeadersAsSent, type Writes } from '../../patches/response-methods.js';
 import type { Answer } from '../../records/answer.js';
 import type { HttpRoute } from './http-route.js';
 import {
@@ -12,8 +13,6 @@ import {
   removeAnswerHeaders,
 } from './response-capture.js';
 
-type Method = (...args: unknown[]) => unknown;
-type Writing = Record<'write' | 'end' | 'writeHead' | 'flushHeaders', Method>;
 type Callback = () => void;
 
 const NOT_MODIFIED: Answer = { status: 304, type: undefined, headers: undefined, body: '' };
@@ -24,10 +23,11 @@ export class NodeCapture implements ResponseCapture {
   isNotModified?: () => boolean;
   private state: 'recording' | 'holding' | 'passing' = 'passing';
   private listener?: ResponseListener;
-  private native!: Writing;
+  private native!: Writes;
   private chunks: Buffer[] = [];
   private bytes = 0;
-  private hasStarted = false;
+  /** Set once the response has begun. */
+  private restoreHeadersSent?: () => void;
   private isDisturbed = false;
   private readonly set: SetHeader = (name, value) => this.raw.setHeader(name, value);
 
@@ -38,7 +38,7 @@ export class NodeCapture implements ResponseCapture {
 
   /** It has a response, or a part of one, that it has not let go of. */
   get isEngaged(): boolean {
-    return this.state === 'holding' || (this.state === 'recording' && this.hasStarted);
+    return this.state === 'holding' || (this.state === 'recording' && this.restoreHeadersSent !== undefined);
   }
 
   setHeader(name: string, value: string): void {
@@ -46,16 +46,15 @@ export class NodeCapture implements ResponseCapture {
   }
 
   record(listener: ResponseListener): void {
-    const response = this.raw as unknown as Writing;
-    const { write, end, writeHead, flushHeaders } = response;
-    this.native = { write, end, writeHead, flushHeaders };
+    const standIn: Writes = {
+      write: (...args) => this.write(args),
+      end: (...args) => this.end(args),
+      writeHead: (...args) => this.writeHead(args),
+      flushHeaders: () => this.start(),
+    };
+    this.native = divertWrites(this.raw, standIn, () => this.state !== 'passing');
     this.listener = listener;
     this.state = 'recording';
-    response.write = (...args): unknown => (this.state === 'passing' ? write.apply(response, args) : this.write(args));
-    response.end = (...args): unknown => (this.state === 'passing' ? end.apply(response, args) : this.end(args));
-    response.writeHead = (...args): unknown =>
-      this.state === 'passing' ? writeHead.apply(response, args) : this.writeHead(args);
-    response.flushHeaders = (): unknown => (this.state === 'passing' ? flushHeaders.call(response) : this.start());
     this.raw.on('pipe', (source) => this.follow(source));
   }
 
@@ -64,34 +63,25 @@ export class NodeCapture implements ResponseCapture {
   release(): void {
     if (this.state !== 'recording') return;
     this.pass();
-    if (this.chunks.length > 0) this.native.write.call(this.raw, Buffer.concat(this.chunks.splice(0)));
+    if (this.chunks.length > 0) this.native.write(Buffer.concat(this.chunks.splice(0)));
   }
 
   substitute(answer: Answer): void {
-    const response = this.raw as unknown as Record<string, Method>;
-    const end = response.end!;
-    let isSent = false;
-    const send = (): unknown => {
-      if (isSent || this.raw.headersSent) return response;
-      isSent = true;
+    replaceNextSend(this.raw, (end) => {
       this.raw.setHeader('Idempotent-Replayed', 'true');
-      return this.sendAnswer(answer, end);
-    };
-    response.send = response.json = response.render = response.redirect = response.end = send;
-    this.raw.on('pipe', send);
-    const { write } = response;
-    response.write = (...args): unknown => isSent || write!.apply(response, args);
+      this.sendAnswer(answer, end);
+    });
   }
 
   send(): void {
     this.raw.end();
   }
 
-  private sendAnswer(answer: Answer, end: Method, callback?: Callback): unknown {
+  private sendAnswer(answer: Answer, end: Writes['end'], callback?: Callback): void {
     applyAnswerHeaders(this.raw, this.set, answer);
     if (answer.status === 204 || answer.status === 304) this.raw.removeHeader('Content-Length');
     else this.raw.setHeader('Content-Length', Buffer.byteLength(answer.body));
-    return end.call(this.raw, answer.body, 'utf8', callback);
+    end(answer.body, 'utf8', callback);
   }
 
   /** `pipe` lets go when the client hangs up, but the retry needs the rest. */
@@ -120,7 +110,7 @@ export class NodeCapture implements ResponseCapture {
   private write(args: unknown[]): unknown {
     if (this.state === 'holding') return Boolean(this.disturb());
     this.start();
-    if (this.state !== 'recording') return this.native.write.apply(this.raw, args);
+    if (this.state !== 'recording') return this.native.write(...args);
     const callback = this.collect(args);
     if (callback) process.nextTick(callback);
     if (this.bytes > this.route.settings.maxResponseBytes) {
@@ -146,7 +136,7 @@ export class NodeCapture implements ResponseCapture {
       else if (this.isDisturbed || raw.statusCode !== status) restoreHeaders(raw, this.set, status, headers);
       if (replacement) this.sendAnswer(replacement, this.native.end, callback);
       else if (this.isNotModified?.()) this.sendAnswer(NOT_MODIFIED, this.native.end, callback);
-      else this.native.end.call(raw, body, 'utf8', callback);
+      else this.native.end(body, 'utf8', callback);
     };
     this.listener!.onEnd(status, answerOf(status, headers, body, route))
       .then(finish)
@@ -169,18 +159,16 @@ export class NodeCapture implements ResponseCapture {
     return args.find((argument) => typeof argument === 'function') as Callback | undefined;
   }
 
-  /** Error handlers ask `headersSent` whether they can still send a response of their own. */
   private start(): void {
-    if (this.hasStarted) return;
-    this.hasStarted = true;
-    Object.defineProperty(this.raw, 'headersSent', { value: true, configurable: true });
+    if (this.restoreHeadersSent) return;
+    this.restoreHeadersSent = showHeadersAsSent(this.raw);
     this.listener!.onStart(this.raw.statusCode);
   }
 
   private pass(): void {
     this.state = 'passing';
     this.listener = undefined;
-    if (this.hasStarted) Reflect.deleteProperty(this.raw, 'headersSent');
+    this.restoreHeadersSent?.();
   }
 
   private disturb(): unknown {

@@ -1,13 +1,11 @@
 import type { ServerResponse } from 'node:http';
+import { proxyResponse } from '../../patches/response-proxy.js';
 import { isGone } from './response-capture.js';
 
 /** The methods that start a response, which may end after they have returned. */
 const SENDERS = /^(send|json|end|write|render|view|download|redirect|compress|callNotFound)/;
 
-/**
- * The response as an `@Res()` handler sees it, which tells the handler's own status from one that others set.
- * Its own 503 frees the key. The 503 of a timeout middleware must not, since the handler is still at work.
- */
+/** Follows what an `@Res()` handler does to its response, to tell the handler's own status from one that others set. */
 export class ResponseView {
   /** The route's status, or the last that the handler set. */
   status: number;
@@ -32,7 +30,7 @@ export class ResponseView {
 
   /** What the handler gets in place of one of its arguments. */
   substitute(argument: unknown): unknown {
-    if (argument === this.response) return this.wrap(this.response);
+    if (argument === this.response) return proxyResponse(this.response, this.raw, (use, method) => this.asHandler(use, method));
     if (argument !== this.next || typeof argument !== 'function') return argument;
     return (...args: unknown[]): unknown => {
       this.hasDelegated = true;
@@ -46,38 +44,16 @@ export class ResponseView {
     return this.depth > 0 || this.hasDelegated || (this.isSending && (status === this.status || status < 400));
   }
 
-  /** Methods run on the real response, so that Node and the platform never meet the proxy. */
-  private wrap(target: object): object {
-    const proxy: object = new Proxy(target, {
-      get: (_, name): unknown => {
-        const value: unknown = Reflect.get(target, name);
-        if (value === this.raw) return this.wrap(this.raw);
-        if (typeof value !== 'function' || !isMethod(name)) return value;
-        return (...args: unknown[]): unknown => {
-          this.isSending ||= SENDERS.test(String(name));
-          const result = this.asHandler((): unknown => Reflect.apply(value, target, args));
-          return result === target ? proxy : result;
-        };
-      },
-      set: (_, name, value): boolean => this.asHandler(() => Reflect.set(target, name, value)),
-    });
-    return proxy;
-  }
-
-  private asHandler<Result>(action: () => Result): Result {
+  private asHandler<Result>(use: () => Result, method = ''): Result {
     const before = this.raw.statusCode;
+    this.isSending ||= SENDERS.test(method);
     this.isUsedLate ||= this.raw.headersSent || isGone(this.raw);
     this.depth++;
     try {
-      return action();
+      return use();
     } finally {
       this.depth--;
       if (this.raw.statusCode !== before) this.status = this.raw.statusCode;
     }
   }
-}
-
-/** Express's `app` is a function too. */
-function isMethod(name: string | symbol): boolean {
-  return name !== 'constructor' && name !== 'app';
 }

@@ -1,0 +1,17 @@
+// Touches: the `destroy` of a stream that is the body of a protected response.
+// Why: Nest and the platforms destroy it when the client hangs up, but the retry needs the whole body.
+// If it does not take: the stream breaks off, nothing is stored, and a retry is told that the outcome is unknown.
+import type { Readable } from 'node:stream';
+
+/** Ignores a `destroy` while `isStillNeeded()`, unless the stream has ended or failed. Returns what makes up for it. */
+export function postponeDestroy(stream: Readable, isStillNeeded: () => boolean): () => void {
+  const destroy = stream.destroy.bind(stream);
+  let isPostponed = false;
+  stream.destroy = (error?: NodeJS.ErrnoException): Readable => {
+    const isOwnFault = error && error.code !== 'ERR_STREAM_PREMATURE_CLOSE';
+    if (isOwnFault || stream.readableEnded || !isStillNeeded()) return destroy(error);
+    isPostponed = true;
+    return stream;
+  };
+  return () => void (isPostponed && destroy());
+}
