@@ -1,4 +1,5 @@
 import type { ExecutionContext } from '@nestjs/common';
+// oxlint-disable-next-line no-restricted-imports -- only the type of the `lock` option
 import type { LockService } from './locks/lock.service.js';
 
 /** An outgoing HTTP call, as `isEffect` sees it. */

@@ -67,7 +67,9 @@ export class FastifyCapture implements ResponseCapture {
   ) {
     // Without the hook nothing would be stored, and a replay would be an empty response.
     if (!reply.server?.[HAS_HOOK])
-      throw new Error("@Idempotent() cannot record this response: it needs Express, or the Fastify instance of the app's adapter.");
+      throw new Error(
+        "@Idempotent() cannot record this response: it needs Express, or the Fastify instance of the app's adapter.",
+      );
     this.raw = reply.raw;
   }
 

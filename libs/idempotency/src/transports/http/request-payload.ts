@@ -4,6 +4,7 @@ import { createReadStream } from 'node:fs';
 import type { IncomingMessage } from 'node:http';
 import { canonical } from '../../records/canonical.js';
 import { PayloadUnreadableError } from '../../errors.js';
+import { partsOf } from '../../patches/multipart-parts.js';
 import { type HttpRequest, patternOf, rawRequestOf } from './http-request.js';
 
 /** A file as multer and Nest's Fastify upload interceptors describe it. */
@@ -13,16 +14,6 @@ interface Upload {
   mimetype?: string;
   buffer?: Buffer;
   path?: string;
-}
-
-/** What `@fastify/multipart` puts in the body with `attachFieldsToBody`. */
-interface Part {
-  fields?: unknown;
-  filename?: string;
-  mimetype?: string;
-  value?: unknown;
-  file?: unknown;
-  _buf?: Buffer;
 }
 
 /** The types for which a parser can rightly come up with `{}`. */
@@ -84,15 +75,6 @@ async function assertNoBody(message: IncomingMessage): Promise<void> {
     hasBody = message.readableLength > 0 || message.readableDidRead;
   }
   if (hasBody) throw new PayloadUnreadableError('nothing has parsed the body. Check its Content-Type');
-}
-
-function partsOf(body: unknown): unknown {
-  if (typeof body !== 'object' || body === null || Buffer.isBuffer(body)) return body;
-  const describe = (part: Part | null): unknown => {
-    if (Array.isArray(part)) return part.map(describe);
-    return part?.fields === body ? [part.filename, part.mimetype, part._buf ?? part.file ?? part.value] : part;
-  };
-  return Object.fromEntries(Object.entries(body).map(([name, part]) => [name, describe(part as Part)]));
 }
 
 /** `@fastify/multipart` has methods of the same names. */

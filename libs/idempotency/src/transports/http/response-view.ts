@@ -30,7 +30,8 @@ export class ResponseView {
 
   /** What the handler gets in place of one of its arguments. */
   substitute(argument: unknown): unknown {
-    if (argument === this.response) return proxyResponse(this.response, this.raw, (use, method) => this.asHandler(use, method));
+    if (argument === this.response)
+      return proxyResponse(this.response, this.raw, (use, method) => this.asHandler(use, method));
     if (argument !== this.next || typeof argument !== 'function') return argument;
     return (...args: unknown[]): unknown => {
       this.hasDelegated = true;
