@@ -25,7 +25,7 @@ const nodeRedis = Object.entries<any>({ 4: redis4, 5: redis5, 6: redis6 });
 
 async function started(starting) {
   const servers = await starting;
-  onTestFinished(async () => void (await servers.stop()));
+  onTestFinished(() => servers.stop());
   return servers;
 }
 

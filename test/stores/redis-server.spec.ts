@@ -53,7 +53,9 @@ describe.skipIf(!urls.redis)('the boot on Redis', () => {
 
   it('accepts a replica, and only warns on either side of a failover', async () => {
     const { shards, stop } = await startReplicatedRedis();
-    onTestFinished(async () => void (await stop()));
+    onTestFinished(async () => {
+      await stop();
+    });
     const [{ primary, replicas }] = shards;
     expect(await warningsOn(primary.url)).toEqual([]);
     await replicas[0].admin.replicaof('NO', 'ONE');
@@ -188,9 +190,9 @@ describe.skipIf(!urls.redis).each(['one server', 'a cluster', 'one address'])('t
     await Promise.all(admins.map((admin) => admin.eval(FILL, 0, servers.nodes ? 70_000 : 21_000)));
     const keys = Array.from({ length: 40 }, (_, id) => `app::${id}`);
     for (const key of keys) await store.claim(key, lock, 'x');
-    onTestFinished(
-      async () => void (await Promise.all(admins.map((admin) => admin.acl('SETUSER', 'default', '+@all')))),
-    );
+    onTestFinished(async () => {
+      for (const admin of admins) await admin.acl('SETUSER', 'default', '+@all');
+    });
     for (const rule of ['+@all', '-cluster|nodes']) {
       for (const admin of admins) await Promise.all([admin.acl('SETUSER', 'default', rule), admin.config('RESETSTAT')]);
       expect((await lister.listUnfinished({ prefix: 'app', limit: 99 })).map(({ key }) => key)).toEqual(keys);

@@ -62,7 +62,7 @@ describe.skipIf(!urls.redis)('on a Redis of its own', () => {
 
   it('leaves a cache on another server as it is, and guards one on the same server', async () => {
     const [own, other] = [await redisYet(), await redisYet()];
-    const { reset } = other;
+    const untouched = { ...other };
     const beside = (store, url) =>
       boot({
         imports: [moduleOf({ providers: [{ provide: 'CACHE_MANAGER', useFactory: async () => caching(store) }] })],
@@ -70,7 +70,7 @@ describe.skipIf(!urls.redis)('on a Redis of its own', () => {
         controllers: [route(newCharge)],
       });
     await beside(other, urls.redis);
-    expect(other.reset).toBe(reset);
+    expect(Reflect.get(other, 'reset')).toBe(Reflect.get(untouched, 'reset'));
     const covering = cacheOn(() => [createKeyv(server.url, { namespace: 'idempotency' })]);
     await boot({ imports: [covering], options: { lock: new RedisLockService(redisClient()) } });
 

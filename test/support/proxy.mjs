@@ -20,9 +20,8 @@ export async function startProxy(serverUrl) {
     server.on('data', (bytes) => {
       const lag = proxy.lagOf(greeting);
       if (!lag && !delivery) return client.write(bytes);
-      delivery = Promise.all([delivery, sleep(lag, 0, { ref: false })]).then(
-        () => client.writable && client.write(bytes),
-      );
+      const due = sleep(lag, 0, { ref: false });
+      delivery = (delivery ?? due).then(() => due).then(() => client.writable && client.write(bytes));
     });
     if (fault === 'mute') server.pause();
     client.on('error', () => {}).on('close', () => server.end().resume());
