@@ -1,5 +1,5 @@
 import type { Names } from './schema.js';
-import { COMMIT_SYNCHRONOUSLY, NOW, tag, WRITE_SETTINGS } from './statements.js';
+import { COMMIT_SYNCHRONOUSLY, NOW, tag, WRITE_SETTINGS } from './sql-fragments.js';
 
 export type TransactionStatements = Record<
   'owns' | 'enter' | 'switchSettings' | 'leave' | 'leaveUnfenced' | 'hasCommitted',
