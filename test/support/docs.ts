@@ -12,8 +12,12 @@ export async function importExample(page: string, name: string) {
   const file = resolve(`build/examples/${name}.ts`);
   mkdirSync('build/examples', { recursive: true });
   writeFileSync(
+    'build/examples/tsconfig.json',
+    '{ "extends": "../../tsconfig.json", "include": ["*.ts"], "exclude": [] }',
+  );
+  writeFileSync(
     file,
-    examplesIn(page).find((code) => new RegExp(`export (function|class) ${name}\\b`).test(code))!,
+    examplesIn(page).find((code) => new RegExp(`export (async function|function|class) ${name}\\b`).test(code))!,
   );
   return (await import(file))[name];
 }

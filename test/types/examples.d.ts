@@ -21,6 +21,7 @@ declare global {
   }
   const processor: { charge(charge: CreateChargeDto, options?: { idempotencyKey: string }): Promise<{ id: string }> };
   const charges: { insert(db: unknown, payment: { id: string }): Promise<{ id: string }> };
+  const Checkout: new (processor: object, warehouse: object) => { pay(item: string, amount: number): Promise<string> };
   interface Bank {
     transfer(amount: number, key: string): Promise<string>;
   }

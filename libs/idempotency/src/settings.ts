@@ -29,6 +29,8 @@ const DEFAULTS = {
   atomic: false,
   allowGuests: false,
   allowVolatileStore: false,
+  /** How long a resumed run waits for parallel branches to ask for their steps. No option: only the test kit changes it. */
+  branchWait: 1000,
 };
 
 /** Options that have been checked and given their defaults. */

@@ -1,8 +1,5 @@
 import type { StepCall } from '../../records/progress.js';
 
-/** How long new work waits for parallel branches to ask for their steps. */
-const PATIENCE = 1000;
-
 /** `repeatFailure`: the earlier attempt went on because this step failed. `diverged`: this run takes another path. */
 export type Clearance = { kind: 'run' } | { kind: 'repeatFailure' } | { kind: 'diverged'; missing: string };
 
@@ -24,7 +21,10 @@ export class EarlierPath {
   private readonly waiters = new Set<Waiter>();
   private timer?: NodeJS.Timeout;
 
-  constructor(earlier: readonly StepCall[]) {
+  constructor(
+    earlier: readonly StepCall[],
+    private readonly branchWait: number,
+  ) {
     for (const call of earlier) {
       if (!call.isUndo) this.unasked.set(call.parent, (this.unasked.get(call.parent) ?? new Set<StepCall>()).add(call));
     }
@@ -50,7 +50,7 @@ export class EarlierPath {
   /** Returns nothing where the work may run at once. */
   clear(ancestors: readonly string[], failure: StepCall | undefined): Promise<Clearance> | undefined {
     if (!this.isBlocked(ancestors)) return undefined;
-    this.timer ??= setTimeout(() => this.stopWaiting(), PATIENCE);
+    this.timer ??= setTimeout(() => this.stopWaiting(), this.branchWait);
     return new Promise((resolve) => this.waiters.add({ ancestors, failure, resolve }));
   }
 

@@ -19,7 +19,7 @@ export class Steps {
     private readonly context: StepContext,
     earlier: readonly StepCall[],
   ) {
-    this.earlierPath = new EarlierPath(earlier);
+    this.earlierPath = new EarlierPath(earlier, context.settings.branchWait);
   }
 
   get isBusy(): boolean {

@@ -1,0 +1,122 @@
+import { inspect } from 'node:util';
+import { isOutcomeUnknown } from '../errors.js';
+import type { Operation } from '../operations/operation.js';
+import type { RunningOperation } from '../operations/running-operation.js';
+import type { Jsonified } from '../records/json.js';
+import { storeError } from '../records/stored-error.js';
+import { Crash } from './crash.js';
+import { type TestOptions, testSettings } from './run-in-operation.js';
+import { TestProcess } from './test-process.js';
+import { TestStore } from './test-store.js';
+
+/** A resumed run that took a fallback waits for parallel branches first. A full second for each point would be slow. */
+const QUICK = { branchWait: 10 };
+
+export interface CrashScenario<Result = unknown, Observed = unknown> extends TestOptions {
+  /** The code under test. It is called again after the crash, with the same fakes. */
+  run(operation: Operation): Result | PromiseLike<Result>;
+  /** What the fakes have seen, once the operation has ended. */
+  observe(): Observed | PromiseLike<Observed>;
+}
+
+/** The outcome with no crash, and the crash points that were tried. */
+export interface CrashReport<Result = unknown, Observed = unknown> {
+  result?: Jsonified<Result>;
+  /** The final failure that it ended with, in place of a result. */
+  error?: unknown;
+  observed: Observed;
+  crashPoints: string[];
+  /** The points that leave a step in doubt before a final failure, so that an operator has to decide. */
+  unknownAt: string[];
+}
+
+type SetUp<Result = unknown, Observed = unknown> = () =>
+  CrashScenario<Result, Observed> | PromiseLike<CrashScenario<Result, Observed>>;
+
+interface Trial {
+  /** Where it was crashed, if it was. */
+  point?: string;
+  operation?: RunningOperation;
+  end: { result: unknown } | { error: unknown };
+  observed: unknown;
+  /** The outcome as text, which a fake that changes later cannot alter. */
+  text: string;
+}
+
+/**
+ * Crashes an operation before, inside and after each of its steps, resumes it, and rejects if it ends in another way
+ * than with no crash. `setUp` is called anew for each crash point, and must create the fakes.
+ */
+export async function crashAtEveryStep<Result, Observed>(
+  setUp: SetUp<Result, Observed>,
+): Promise<CrashReport<Result, Observed>> {
+  const expected = await runWithNoCrash(setUp);
+  const [crashPoints, unknownAt]: [string[], string[]] = [[], []];
+  const isRight = (trial: Trial): boolean => trial.text === expected.text || isLeftToOperator(trial, expected);
+  for (let index = 0; ; index++) {
+    let trial = await runTrial(setUp, index, QUICK);
+    // Only a run with the real settings can fail the test.
+    if (trial.point !== undefined && !isRight(trial)) trial = await runTrial(setUp, index);
+    if (trial.point === undefined) break;
+    if (!isRight(trial)) throw new Error(describeFault(trial, expected));
+    crashPoints.push(trial.point);
+    if (trial.text !== expected.text) unknownAt.push(trial.point);
+  }
+  return { ...expected.end, observed: expected.observed, crashPoints, unknownAt } as CrashReport<Result, Observed>;
+}
+
+async function runWithNoCrash(setUp: SetUp): Promise<Trial> {
+  const first = await runTrial(setUp);
+  // A bug in the test would fail the same way at every point, and so pass.
+  if ('error' in first.end && first.operation?.stateAfter(first.end.error, true) !== 'threwFinal')
+    throw first.end.error;
+  const second = await runTrial(setUp);
+  if (second.text === first.text) return second;
+  throw new Error(
+    'Two runs with no crash have different outcomes. Create the fakes inside the set-up function, and keep random ' +
+      `values and times out of step names, the result and observe().\n\nFirst: ${first.text}\n\nSecond: ${second.text}`,
+  );
+}
+
+async function runTrial(setUp: SetUp, crashIndex?: number, changes?: typeof QUICK): Promise<Trial> {
+  const scenario = await setUp();
+  if (typeof scenario?.run !== 'function' || typeof scenario.observe !== 'function')
+    throw new TypeError('crashAtEveryStep(): the set-up function must return { run, observe }.');
+  const [store, settings] = [new TestStore(scenario), { ...testSettings(scenario), ...changes }];
+  const work = (operation: Operation): unknown => scenario.run(operation);
+  const crash = crashIndex === undefined ? undefined : new Crash(store, crashIndex);
+  await crash?.run(new TestProcess(store, settings), work);
+  if (crash?.point !== undefined) await store.expireLease();
+
+  const process = new TestProcess(store, settings);
+  const end = await process.run(work).then(
+    (result) => ({ result }),
+    (error: unknown) => ({ error }),
+  );
+  await store.close();
+  const observed = await scenario.observe();
+  return { point: crash?.point, operation: process.operation, end, observed, text: textOf(end, observed) };
+}
+
+/** Of an error, only what a record keeps counts. The order of properties, and of a Map or a Set, does not. */
+function textOf(end: Trial['end'], observed: unknown): string {
+  const outcome = 'error' in end ? { error: JSON.parse(JSON.stringify(storeError(end.error))) as unknown } : end;
+  return inspect(
+    { ...outcome, observed },
+    { depth: null, maxArrayLength: null, maxStringLength: null, sorted: true, breakLength: 100 },
+  );
+}
+
+/** Nothing is undone while a step is in doubt. No code can avoid that, so it is no fault of the code under test. */
+function isLeftToOperator({ end, operation }: Trial, expected: Trial): boolean {
+  const isUnknown = 'error' in end && isOutcomeUnknown(end.error);
+  return isUnknown && 'error' in expected.end && operation?.gate.unknownBecause?.endsWith('is in doubt') === true;
+}
+
+function describeFault({ point, operation, text }: Trial, expected: Trial): string {
+  const reason = operation?.gate.unknownBecause;
+  const fault = reason
+    ? `the operation cannot be resumed: ${reason}. A step's key comes from its name, so every run must ask for the same names.`
+    : 'the outcome differs. Every effect must be inside a step, and be sent with the key of that step.';
+  return `After a crash ${point}, ${fault}\n\nWith no crash: ${expected.text}\n\nAfter the crash: ${text}`;
+}

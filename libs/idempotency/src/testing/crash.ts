@@ -1,0 +1,98 @@
+import type { Operation } from '../operations/operation.js';
+import type { StepRequest } from '../operations/steps/step-run.js';
+import type { TestProcess } from './test-process.js';
+import type { TestStore } from './test-store.js';
+
+/** A step may wait for one that has stopped, and then never end. */
+const MAX_WAIT_FOR_STEPS = 1000;
+
+const LABELS: Record<StepRequest['kind'], (name: string) => string> = {
+  step: (name) => `step ${name}`,
+  undo: (name) => `the undo of step ${name}`,
+  transaction: (name) => `transaction ${name}`,
+  atomic: () => 'the atomic transaction',
+};
+
+/**
+ * Crashes a run at one of the points that it passes. From then on the store takes none of its writes, and no step
+ * starts or returns, so that no `catch` or `finally` around a step runs, as in a process that was killed.
+ */
+export class Crash {
+  /** Where it happened. Missing if the run has fewer points. */
+  point?: string;
+  private passed = 0;
+  /** The steps whose work may still reach a fake. */
+  private readonly moving = new Set<string>();
+  private timer?: NodeJS.Timeout;
+  private onStopped?: () => void;
+
+  constructor(
+    private readonly store: TestStore,
+    private readonly pointsToPass: number,
+  ) {}
+
+  /** Resolves once the run has crashed and its parallel steps have stopped, or once it has ended. */
+  async run(process: TestProcess, work: (operation: Operation) => unknown): Promise<void> {
+    process.onBegin = ({ steps }): void => {
+      const perform = steps.perform.bind(steps);
+      steps.perform = (request): Promise<unknown> => this.perform(request, perform);
+    };
+    const workThenCrash = async (operation: Operation): Promise<unknown> => {
+      try {
+        return await work(operation);
+      } finally {
+        if (!process.records.settings.atomic && this.pass('before the answer is stored')) await this.stop();
+      }
+    };
+    await new Promise<void>((resolve) => {
+      this.onStopped = resolve;
+      const onEnd = (): void => {
+        if (this.point === undefined) resolve();
+      };
+      process.run(workThenCrash).then(onEnd, onEnd);
+    });
+    clearTimeout(this.timer);
+    process.records.close();
+  }
+
+  private async perform(request: StepRequest, perform: (request: StepRequest) => Promise<unknown>): Promise<unknown> {
+    const label = LABELS[request.kind](JSON.stringify(request.name));
+    if (this.pass(`before ${label}`)) return this.stop(request);
+    this.moving.add(request.name);
+    try {
+      return await perform({ ...request, work: (argument) => this.work(request, argument, `inside ${label}`) });
+    } finally {
+      this.moving.delete(request.name);
+      if (this.pass(`after ${label}`)) await this.stop(request);
+    }
+  }
+
+  /** The worst moment for a crash is when the work is done and its end is not written down. */
+  private async work({ kind, work }: StepRequest, argument: never, point: string): Promise<unknown> {
+    // A fake that cannot roll back must not be written to by a transaction that does not commit.
+    const mustCommit = (kind === 'transaction' || kind === 'atomic') && !this.store.canRollBack;
+    if (this.point !== undefined || (mustCommit && this.pass(point))) throw new Error('The test has crashed this run.');
+    if (mustCommit) return work(argument);
+    const [end] = await Promise.allSettled([(async () => await work(argument))()]);
+    if (this.pass(point)) throw new Error('The test has crashed this run.');
+    if (end.status === 'rejected') throw end.reason;
+    return end.value;
+  }
+
+  /** Returns whether the run has crashed, here or earlier. */
+  private pass(point: string): boolean {
+    if (this.passed++ === this.pointsToPass) {
+      this.point = point;
+      this.store.isCutOff = true;
+      this.timer = setTimeout(this.onStopped!, MAX_WAIT_FOR_STEPS);
+    }
+    return this.point !== undefined;
+  }
+
+  /** Never settles. The steps around this one wait for it, so they have stopped too. */
+  private stop(request?: StepRequest): Promise<never> {
+    for (const name of request?.scope.steps ?? []) this.moving.delete(name);
+    if (this.moving.size === 0) this.onStopped!();
+    return new Promise(() => {});
+  }
+}

@@ -1,0 +1,25 @@
+import type { HandlerOptions } from '../idempotency.options.js';
+import type { Operation } from '../operations/operation.js';
+import type { Jsonified } from '../records/json.js';
+import { moduleSettings, type Settings } from '../settings.js';
+import { TestProcess } from './test-process.js';
+import { type FakeDatabase, TestStore } from './test-store.js';
+
+export interface TestOptions extends FakeDatabase, Pick<HandlerOptions, 'atomic' | 'storeIf'> {}
+
+/** Runs `work` in a new operation with no app and no server, and resolves to its result as JSON gives it back. */
+export async function runInOperation<Result>(
+  work: (operation: Operation) => Result | PromiseLike<Result>,
+  options: TestOptions = {},
+): Promise<Jsonified<Result>> {
+  const store = new TestStore(options);
+  try {
+    return (await new TestProcess(store, testSettings(options)).run(work)) as Jsonified<Result>;
+  } finally {
+    await store.close();
+  }
+}
+
+export function testSettings({ atomic, storeIf }: TestOptions): Settings {
+  return moduleSettings({ atomic, storeIf, resumable: !atomic });
+}

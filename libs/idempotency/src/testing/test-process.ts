@@ -1,0 +1,49 @@
+import type { LockService } from '../locks/lock.service.js';
+import type { Attempt } from '../operations/attempt.js';
+import { type Admission, Coordinator } from '../operations/coordinator.js';
+import type { Operation } from '../operations/operation.js';
+import { watchOutgoingCalls } from '../operations/outgoing-calls.js';
+import { RecordStore } from '../operations/record-store.js';
+import { run } from '../operations/run.js';
+import type { RunningOperation } from '../operations/running-operation.js';
+import { loadClassTransformer } from '../patches/class-transformer.js';
+import type { Settings } from '../settings.js';
+
+/** A store in memory is never late, and the timer for deadlines would outlive the test. */
+class UntimedRecordStore extends RecordStore {
+  override call<Result>(action: (store: LockService) => Promise<Result>): Promise<Result> {
+    return action(this.store);
+  }
+}
+
+/** Stands for one process of an app, which makes one attempt at the test's operation. */
+export class TestProcess extends Coordinator {
+  operation?: RunningOperation;
+  /** Called before any of the operation's code runs. */
+  onBegin?: (operation: RunningOperation) => void;
+
+  constructor(store: LockService, settings: Settings) {
+    super(new UntimedRecordStore(store, settings));
+  }
+
+  override async admit(attempt: Attempt): Promise<Admission> {
+    const admission = await super.admit(attempt);
+    if (admission.kind === 'run') {
+      this.operation = admission.execution.operation;
+      this.onBegin?.(this.operation);
+    }
+    return admission;
+  }
+
+  /** The key is always the same, and so the downstream keys are the same in every test. */
+  async run(work: (operation: Operation) => unknown): Promise<unknown> {
+    watchOutgoingCalls();
+    await loadClassTransformer();
+    try {
+      return await run(this, { name: 'test', key: 'test' }, work);
+    } finally {
+      await this.operation?.idle();
+      this.records.close();
+    }
+  }
+}
