@@ -3,27 +3,32 @@ import 'reflect-metadata';
 import { Controller, Module, Post } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 
-/** Each route is `[path, method decorators, parameter decorators, handler]`. */
-export async function createApp({ platform = 'fastify', imports, routes }) {
+/** Each route is `[path, method decorators, parameter decorators, handler]`. It is a POST unless a decorator says otherwise. */
+export async function createApp({ platform = 'fastify', imports, providers, routes }) {
   class Routes {}
   for (const [path, decorators, parameters, handler] of routes) {
     const descriptor = { value: handler, configurable: true, writable: true };
     Object.defineProperty(Routes.prototype, path, descriptor);
     parameters.forEach((decorate, index) => decorate(Routes.prototype, path, index));
-    Reflect.decorate([Post(path), ...decorators], Routes.prototype, path, descriptor);
+    Reflect.decorate([...decorators, Post(path)], Routes.prototype, path, descriptor);
   }
   Controller()(Routes);
   class Root {}
-  Module({ imports, controllers: [Routes] })(Root);
+  Module({ imports, providers, controllers: [Routes] })(Root);
 
   const { FastifyAdapter, ExpressAdapter } = await import(`@nestjs/platform-${platform}`);
   const adapter = FastifyAdapter ? new FastifyAdapter({ bodyLimit: 2 ** 21 }) : new ExpressAdapter();
   return NestFactory.create(Root, adapter, { logger: false, abortOnError: false });
 }
 
+export function decorateMethod({ prototype }, name, decorator) {
+  const descriptor = Object.getOwnPropertyDescriptor(prototype, name);
+  Object.defineProperty(prototype, name, Reflect.decorate([decorator], prototype, name, descriptor));
+}
+
 /** Memory where there is no URL. */
-export async function storeAt(url) {
-  const { LocalLockService, PostgresLockService, RedisLockService } = await import('nestjs-idempotent');
+export async function storeAt(url, library = 'nestjs-idempotent') {
+  const { LocalLockService, PostgresLockService, RedisLockService } = await import(library);
   if (!url) return new LocalLockService({ maxBytes: 2 ** 31 });
   if (url.startsWith('postgres')) {
     const { default: pg } = await import('pg');

@@ -2,8 +2,10 @@
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
 
+/** `child` emits `note` for what the app tells its parent unasked. */
 export function spawnApp(entry, config, execArgv = []) {
   const child = fork(entry, [JSON.stringify(config)], { execArgv });
+  child.on('message', ([kind, content]) => child.emit(kind, content));
   const exit = once(child, 'exit');
   const halt = () => child.kill('SIGKILL');
   process.setMaxListeners(100).on('exit', halt);
@@ -11,7 +13,7 @@ export function spawnApp(entry, config, execArgv = []) {
     process.off('exit', halt);
     throw new Error(`The app ended with ${signal ?? code}.`);
   });
-  const reply = () => Promise.race([once(child, 'message').then(([message]) => message), died]);
+  const reply = () => Promise.race([once(child, 'reply').then(([content]) => content), died]);
   return reply().then((port) => ({
     child,
     port,
@@ -20,10 +22,12 @@ export function spawnApp(entry, config, execArgv = []) {
   }));
 }
 
+export const tellParent = (note) => process.send(['note', note]);
+
 /** Listens on loopback, tells the parent where, and answers its questions. */
 export async function serveParent(app, answers = {}) {
   await app.listen(0, '127.0.0.1');
   process.on('disconnect', () => process.exit());
-  process.on('message', async ([question, ...args]) => process.send((await answers[question](...args)) ?? null));
-  process.send(app.getHttpServer().address().port);
+  process.on('message', async ([question, ...args]) => process.send(['reply', await answers[question](...args)]));
+  process.send(['reply', app.getHttpServer().address().port]);
 }
