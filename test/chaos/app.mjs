@@ -1,56 +1,59 @@
-// One instance of the app under test. Its effects go to a ledger file, which outlives it.
-import { randomUUID } from 'node:crypto';
-import { appendFileSync } from 'node:fs';
-import { setTimeout as sleep } from 'node:timers/promises';
-import { BadGatewayException, Body, Headers } from '@nestjs/common';
-import { CurrentOperation, IdempotencyModule, Idempotent } from 'nestjs-idempotent';
-import { createApp, storeAt } from '../support/plain-app.mjs';
-import { serveParent } from '../support/process.mjs';
+// One instance of the app under test.
+import { subscribe } from 'node:diagnostics_channel';
+import { Body, Headers } from '@nestjs/common';
+import { Cluster, Redis } from 'ioredis';
+import {
+  currentOperation,
+  Durable,
+  IDEMPOTENCY_CHANNEL,
+  IdempotencyModule,
+  IdempotencyService,
+  Idempotent,
+  RedisLockService,
+} from 'nestjs-idempotent';
+import { createApp, decorateMethod, storeAt } from '../support/plain-app.mjs';
+import { serveParent, tellParent } from '../support/process.mjs';
+import { checkout, HANDLERS } from './handlers.mjs';
 
-const { url, ledger, lease, isProtected } = JSON.parse(process.argv[2]);
+const { url, sentinel, cluster, kinds, lease } = JSON.parse(process.argv[2]);
 
-/** A call to a downstream API, which takes calls with one key as one effect. Each call has a result of its own. */
-async function call(order, effect, key, saw) {
-  await sleep(order.pause);
-  appendFileSync(ledger, `${JSON.stringify({ order: order.id, effect, key, saw })}\n`);
-  await sleep(order.pause);
-  return randomUUID();
+const OPTIONS = {
+  plain: {},
+  steps: { resumable: true },
+  durable: { resumable: true },
+  transaction: { resumable: true },
+  atomic: { atomic: true },
+};
+
+class Checkout {
+  pay(order) {
+    return checkout(order, currentOperation());
+  }
+}
+decorateMethod(Checkout, 'pay', Durable('checkout'));
+
+function connect() {
+  if (url) return storeAt(url);
+  return new RedisLockService((cluster ? new Cluster(cluster) : new Redis(sentinel)).on('error', () => {}));
 }
 
-function failIfAsked(headers) {
-  if (headers['x-fail']) throw new BadGatewayException();
+const pay = (order) => new Checkout().pay(order);
+const recovery = { after: 500, attempts: 4 };
+const app = await createApp({
+  imports: [IdempotencyModule.forRoot({ lock: await connect(), lease, wait: lease, storeTimeout: lease, recovery })],
+  providers: [Checkout],
+  routes: kinds.map((kind) => [
+    kind,
+    [Idempotent(OPTIONS[kind])],
+    [Body(), Headers()],
+    (order, headers) => HANDLERS[kind](order, headers, currentOperation(), pay),
+  ]),
+});
+
+async function unfinished(cursor) {
+  const page = await app.get(IdempotencyService).list({ limit: 1000, cursor });
+  return page.cursor ? [...page.records, ...(await unfinished(page.cursor))] : page.records;
 }
 
-async function plain(order, headers) {
-  failIfAsked(headers);
-  return { charge: await call(order, 'charge', randomUUID()) };
-}
-
-async function steps(order, headers, operation = { step: (_name, work) => work(randomUUID()) }) {
-  const charge = await operation.step('charge', (key) => call(order, 'charge', key));
-  failIfAsked(headers);
-  const after = (effect) => operation.step(effect, (key) => call(order, effect, key, charge));
-  const [mail, ship] = await Promise.all([after('mail'), after('ship')]);
-  return { charge, mail, ship };
-}
-
-async function transaction(order, headers, operation) {
-  const row = await operation.transaction('book', async (db) => {
-    const { rows } = await db.query('insert into bookings (order_id) values ($1) returning id', [order.id]);
-    await sleep(order.pause);
-    return rows[0].id;
-  });
-  failIfAsked(headers);
-  await sleep(order.pause);
-  return { row };
-}
-
-const routeFor = (handler, resumable) =>
-  isProtected
-    ? [handler.name, [Idempotent({ resumable })], [Body(), Headers(), CurrentOperation()], handler]
-    : [handler.name, [], [Body(), Headers()], handler];
-
-const imports = [IdempotencyModule.forRoot({ lock: await storeAt(url), lease, wait: lease, storeTimeout: lease })];
-await serveParent(
-  await createApp({ imports, routes: [routeFor(plain, false), routeFor(steps, true), routeFor(transaction, true)] }),
-);
+subscribe(IDEMPOTENCY_CHANNEL, ({ outcome, id }) => outcome === 'recovered' && tellParent(id));
+await serveParent(app, { unfinished: () => unfinished().catch(() => undefined) });

@@ -1,100 +1,89 @@
 // The crash test. The seed fixes the orders and the faults; the operating system decides how they interleave.
-import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
-import { join } from 'node:path';
+import { Agent } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { hash } from 'node:crypto';
-import pg from 'pg';
-import { startPostgres, startRedis } from '../support/servers.mjs';
 import { startFleet } from './fleet.mjs';
-import { violationsOf } from './judge.mjs';
+import { endOf, violationsOf } from './judge.mjs';
+import { newOrder, place, randomFrom } from './orders.mjs';
+import { startProcessor } from './processor.mjs';
+import { SETUPS } from './setups.mjs';
 
-const CLIENTS = 48;
-const LEASE = 400;
-const MAX_TRIES = 400;
+const LEASE = 800;
+/** How long recovery has to bring the last operations to an end, once the faults have stopped. */
+const SETTLING_TIME = 60_000;
 
-function randomFrom(seed) {
-  let draws = 0;
-  return () => hash('sha256', `${seed} ${draws++}`, 'buffer').readUInt32BE() / 2 ** 32;
+async function placeOrders(orders, store, run, { operations, clients }) {
+  async function client() {
+    while (orders.length < operations) {
+      const id = orders.length;
+      orders.push(newOrder(id, store.kinds[id % store.kinds.length], randomFrom(`${run.seed} order ${id}`)));
+      await place(orders[id], run);
+    }
+  }
+  async function disruptHalfway() {
+    while (orders.length < operations / 2) await sleep(10);
+    await store.disrupt?.();
+  }
+  await Promise.all([disruptHalfway(), ...Array.from({ length: clients }, client)]);
 }
 
-/** Retries as a client should, and sometimes hangs up or is failed with a 502, until it has a final answer. */
-async function pursue(order, fleet, random, tally) {
-  for (let tries = 0; tries < MAX_TRIES; tries++) {
-    const headers = {
-      'content-type': 'application/json',
-      'idempotency-key': `order-${order.id}`,
-      ...(random() < 0.1 && { 'x-fail': '1' }),
-    };
-    const hangsUp = random() < 0.15;
-    const signal = AbortSignal.timeout(hangsUp ? 1 + Math.floor(random() * 3 * order.pause) : 5000);
-    const body = JSON.stringify({ id: order.id, pause: order.pause });
-    tally.requests++;
-    try {
-      const response = await fetch(`http://127.0.0.1:${fleet.pickPort(random)}/${order.kind}`, {
-        method: 'POST',
-        headers,
-        body,
-        signal,
-      });
-      const answer = { status: response.status, text: await response.text() };
-      const isFinal =
-        answer.status < 500 ? answer.status !== 409 : answer.text.includes('idempotency_') && answer.status !== 503;
-      if (isFinal) return void order.answers.push(answer);
-    } catch {
-      if (hangsUp) tally.hangUps++;
-    }
-    await sleep(20);
+/** Whether the library still has to finish a record, or to report it. An atomic one needs neither. */
+function isOpen({ state, route, durable, isAbandoned, steps, pending }) {
+  if (state === 'running') return true;
+  if (isAbandoned || route === 'POST /atomic') return false;
+  return steps.length + pending.length > 0 || (state === 'interrupted' && !durable);
+}
+
+async function unfinishedOnceSettled(fleet) {
+  for (const deadline = Date.now() + SETTLING_TIME; ; await sleep(500)) {
+    const records = await fleet.unfinished();
+    if (records && (!records.some(isOpen) || Date.now() > deadline)) return records;
+    if (Date.now() > deadline) throw new Error('The store has not come back.');
   }
 }
 
-export async function runChaos({ store, operations, seed, isProtected = true }) {
-  const server = await (store === 'redis' ? startRedis() : startPostgres());
-  const folder = mkdtempSync(join(tmpdir(), 'chaos-'));
-  const ledger = join(folder, 'ledger');
-  const database = store === 'postgres' ? new pg.Client(server.url) : undefined;
-  await database?.connect();
-  await database?.query('create table bookings (id serial, order_id integer)');
-  const fleet = await startFleet({ url: server.url, ledger, lease: LEASE, isProtected });
+/** Gives each order the record that is left of it. */
+async function settle(orders, run) {
+  async function addRecords() {
+    const records = new Map((await unfinishedOnceSettled(run.fleet)).map((record) => [record.key, record]));
+    for (const order of orders) order.record = records.get(order.key);
+  }
+  await addRecords();
+  // An owner that was cut off from the store may have stored its answer after the last retry.
+  const unlisted = orders.filter((order) => endOf(order) === 'unknown' && !order.record);
+  await Promise.all(unlisted.map((order) => place(order, run)));
+  await addRecords();
+}
+
+/** Resolves to counts, to the number of orders with each end, and to the violations as `{ name, order }`. */
+export async function runChaos({ setup, operations, seed, clients = 200, isProtected = true }) {
+  const orders = [];
+  const tally = { requests: 0 };
+  const agent = new Agent({ keepAlive: true });
+  const store = await SETUPS[setup].start();
+  const processor = await startProcessor(orders);
+  const entry = new URL(isProtected ? 'app.mjs' : 'unprotected-app.mjs', import.meta.url);
+  const fleet = await startFleet(entry, { ...store.config, kinds: [...new Set(store.kinds)], lease: LEASE });
 
   try {
-    const kinds = database && isProtected ? ['plain', 'steps', 'transaction'] : ['plain', 'steps'];
-    const orders = [];
-    const tally = { requests: 0, hangUps: 0 };
-    async function client() {
-      while (orders.length < operations) {
-        const random = randomFrom(`${seed} order ${orders.length}`);
-        const order = {
-          id: orders.length,
-          kind: kinds[orders.length % kinds.length],
-          pause: 5 + Math.floor(random() * 40),
-          answers: [],
-        };
-        orders.push(order);
-        const pursuit = (name) => pursue(order, fleet, randomFrom(`${seed} ${order.id} ${name}`), tally);
-        await Promise.all(Array.from({ length: 1 + Math.floor(random() * 3) }, (_, duplicate) => pursuit(duplicate)));
-        await pursuit('afterwards');
-      }
-    }
     let isDone = false;
-    const clients = Promise.all(Array.from({ length: CLIENTS }, client)).finally(() => (isDone = true));
-    const [faults] = await Promise.all([fleet.torment(randomFrom(`${seed} faults`), () => isDone), clients]);
+    const run = { seed, fleet, processor, agent, tally };
+    const placing = placeOrders(orders, store, run, { operations, clients });
+    const [faults] = await Promise.all([
+      fleet.inflictFaults(randomFrom(`${seed} ${setup}`), () => isDone),
+      placing.finally(() => (isDone = true)),
+    ]);
 
-    const bookings = await database?.query(`select order_id as "order", 'book' as effect, id as key from bookings`);
-    const lines = readFileSync(ledger, 'utf8').trim().split('\n');
-    const calls = orders.map(() => []);
-    for (const call of [...lines.map((line) => JSON.parse(line)), ...(bookings?.rows ?? [])])
-      calls[call.order].push(call);
-    return {
-      ...tally,
-      ...faults,
-      unknown: orders.filter(({ answers }) => answers.every(({ status }) => status !== 201)).length,
-      violations: orders.flatMap((order) => violationsOf(order, calls[order.id])),
-    };
+    await settle(orders, run);
+    for (const row of (await store.bookings?.()) ?? [])
+      orders[row.order_id].calls.push({ effect: 'book', key: row.id });
+    const ends = { completed: 0, refunded: 0, 'never began': 0, unknown: 0, 'in doubt': 0, stuck: 0 };
+    for (const order of orders) ends[endOf(order)]++;
+    const violations = orders.flatMap((order) => violationsOf(order).map((name) => ({ name, order })));
+    return { ...tally, faults, recovered: fleet.recovered.size, ends, violations };
   } finally {
+    agent.destroy();
     await fleet.stop();
-    await database?.end();
-    await server.stop();
-    rmSync(folder, { recursive: true });
+    processor.stop();
+    await store.stop();
   }
 }

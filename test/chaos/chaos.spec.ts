@@ -1,15 +1,31 @@
-import { expect, it } from 'vitest';
+import { it } from 'vitest';
 import { urls } from '../support/stores.js';
 import { runChaos } from './chaos.mjs';
 
-for (const store of ['redis', 'postgres']) {
-  it.skipIf(!urls[store])(`keeps its promise through crashes on ${store}`, { timeout: 180_000 }, async () => {
-    expect((await runChaos({ store, operations: 400, seed: 1 })).violations).toEqual([]);
+const size = { operations: 240, clients: 30, seed: 1 };
+const options = { concurrent: true, timeout: 240_000 };
+
+for (const [setup, server] of [
+  ['Sentinel, killed', 'redis'],
+  ['PostgreSQL, restarted', 'postgres'],
+]) {
+  it.skipIf(!urls[server])(`keeps its promise through crashes: ${setup}`, options, async ({ expect }) => {
+    const { violations, ends } = await runChaos({ setup, ...size });
+    expect(violations).toEqual([]);
+    expect(ends.completed).toBeGreaterThan(size.operations / 2);
+    expect(ends.refunded).toBeGreaterThan(0);
   });
 }
 
-it.skipIf(!urls.redis)('catches double effects when the protection is taken off', { timeout: 180_000 }, async () => {
-  const { violations } = await runChaos({ store: 'redis', operations: 50, seed: 1, isProtected: false });
-  expect(violations).toContainEqual(expect.stringMatching(/charge took effect \d+ times/));
-  expect(violations).toContainEqual(expect.stringContaining('answers disagree'));
+it.skipIf(!urls.redis)('catches what goes wrong when the protection is taken off', options, async ({ expect }) => {
+  const { violations } = await runChaos({ setup: 'Redis', ...size, operations: 400, isProtected: false });
+  expect(violations.map(({ name }) => name)).toEqual(
+    expect.arrayContaining([
+      'an effect happened twice',
+      'shipped and refunded',
+      'charged, but neither shipped nor refunded',
+      'answers disagree',
+      'a step built on a result that was not kept',
+    ]),
+  );
 });

@@ -1,50 +1,62 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { spawnApp } from '../support/process.mjs';
 import { startProxy } from '../support/proxy.mjs';
+import { pick } from './orders.mjs';
 
 const SIZE = 3;
 
-const FAULTS = {
-  async SIGKILL(member) {
+const PROCESS_FAULTS = {
+  async kill(member) {
     await member.app.stop();
-    member.app = await member.start();
+    await member.start();
   },
-  async SIGSTOP({ app }, time) {
+  async freeze({ app }, time) {
     app.child.kill('SIGSTOP');
     await sleep(time);
     app.child.kill('SIGCONT');
   },
+};
+
+const LINK_FAULTS = {
   cut: ({ proxy }, time) => (proxy.cut(), sleep(time).then(() => proxy.heal())),
   mute: ({ proxy }, time) => (proxy.mute(), sleep(time).then(() => proxy.heal())),
 };
 
-/** Instances of the app, each with a link of its own to the store. */
-export async function startFleet(config) {
-  const members = await Promise.all(
-    Array.from({ length: SIZE }, async () => {
-      const proxy = await startProxy(config.url);
-      const start = () => spawnApp(new URL('app.mjs', import.meta.url), { ...config, url: proxy.url });
-      return { proxy, start, app: await start() };
-    }),
-  );
-  const pick = (random) => members[Math.floor(random() * SIZE)];
+/** Instances of the app. Where the store has one address, each has a link of its own to it. */
+export async function startFleet(entry, config) {
+  const recovered = new Set();
+  async function newMember() {
+    const proxy = config.url && (await startProxy(config.url));
+    const member = {
+      proxy,
+      async start() {
+        member.app = await spawnApp(entry, { ...config, url: proxy?.url });
+        member.app.child.on('note', (id) => recovered.add(id));
+      },
+    };
+    await member.start();
+    return member;
+  }
+  const members = [await newMember(), ...(await Promise.all(Array.from({ length: SIZE - 1 }, newMember)))];
+  const faults = Object.values({ ...PROCESS_FAULTS, ...(config.url && LINK_FAULTS) });
 
   return {
-    pickPort: (random) => pick(random).app.port,
+    /** The ids of the operations that were finished in the background. */
+    recovered,
+    pickPort: (random) => pick(random, members).app.port,
+    /** An operator's list, or nothing while the store does not answer. */
+    unfinished: () => members[0].app.ask('unfinished'),
 
-    /** Takes the faults in turn until `isDone`, most of them for longer than a lease. Resolves to their counts. */
-    async torment(random, isDone) {
-      const counts = Object.fromEntries(Object.keys(FAULTS).map((name) => [name, 0]));
+    /** Takes the faults in turn until `isDone`, most of them for longer than a lease. Resolves to their number. */
+    async inflictFaults(random, isDone) {
+      let count = 0;
       while (!isDone()) {
-        for (const [name, inflict] of Object.entries(FAULTS)) {
-          await sleep(100 + random() * 200);
-          await inflict(pick(random), config.lease * (0.5 + random() * 2));
-          counts[name]++;
-        }
+        await sleep(200 + random() * 600);
+        await faults[count++ % faults.length](pick(random, members), config.lease * (0.5 + random() * 2));
       }
-      return counts;
+      return count;
     },
 
-    stop: () => Promise.all(members.map(({ app, proxy }) => (proxy.stop(), app.stop()))),
+    stop: () => Promise.all(members.map(({ app, proxy }) => (proxy?.stop(), app.stop()))),
   };
 }

@@ -1,23 +1,61 @@
-const EFFECTS = { plain: ['charge'], steps: ['charge', 'mail', 'ship'], transaction: ['book'] };
+// Judges an order by the `calls` that took effect for it, by the final `answers` that its clients got, and by its
+// `record`, if an operator's list shows one at the end.
 
-/** What went wrong for one order, going by the ledger's calls for it and by every final answer that it got. */
-export function violationsOf({ id, kind, answers }, calls) {
-  const found = [];
-  const successes = [...new Set(answers.filter(({ status }) => status === 201).map(({ text }) => text))];
-  const isUnknown = ({ text }) => kind === 'plain' && text.includes('idempotency_outcome_unknown');
+/** What an answer with each status says has happened. */
+const PROMISED = {
+  plain: { 201: ['charge'] },
+  steps: { 201: ['charge', 'mail', 'ship'] },
+  durable: { 201: ['charge', 'ship'], 422: ['charge', 'refund'] },
+  transaction: { 201: ['book'] },
+  atomic: { 201: ['book'] },
+};
 
-  for (const effect of EFFECTS[kind]) {
-    const count = new Set(calls.filter((call) => call.effect === effect).map(({ key }) => key)).size;
-    if (count > 1) found.push(`${effect} took effect ${count} times`);
-    if (count === 0 && successes.length > 0) found.push(`it was answered, but ${effect} never took effect`);
-  }
-  if (successes.length > 1) found.push(`its answers disagree: ${successes.join(' ')}`);
-  if (successes.length === 0 && !answers.some(isUnknown)) found.push('it never finished');
-  for (const answer of answers) {
-    if (answer.status !== 201 && !isUnknown(answer)) found.push(`it got ${answer.status} ${answer.text}`);
-  }
-  if (successes.length === 1 && calls.some(({ saw }) => saw && !successes[0].includes(saw))) {
-    found.push('a later step saw a result that was not kept');
-  }
-  return found.map((violation) => `${kind} order ${id}: ${violation}`);
+const distinct = (values) => [...new Set(values)];
+const isUnknown = ({ body }) => body.includes('idempotency_outcome_unknown');
+const definiteAnswers = ({ answers }) => answers.filter((answer) => !isUnknown(answer));
+
+/** Calls with one key are one effect. */
+const countOf = ({ calls }, effect) =>
+  distinct(calls.filter((call) => call.effect === effect).map(({ key }) => key)).length;
+
+/** The warehouse declined, but an earlier call to it has no answer and may have shipped. So nothing may be refunded. */
+const isInDoubt = ({ stock, record }) =>
+  stock === 'never' && record?.pending.some(({ name }) => name === 'ship') === true;
+
+/** How an order ended. `unknown` and `in doubt` are for an operator to settle. */
+export function endOf(order) {
+  if (order.kind === 'plain') return definiteAnswers(order).length > 0 ? 'completed' : 'unknown';
+  if (order.calls.length === 0) return 'never began';
+  if (order.kind !== 'durable' || countOf(order, 'ship') > 0) return 'completed';
+  if (countOf(order, 'refund') > 0) return 'refunded';
+  return isInDoubt(order) ? 'in doubt' : 'stuck';
 }
+
+/** Each says whether an order shows that violation. */
+export const VIOLATIONS = {
+  'an effect happened twice': (order) => order.calls.some(({ effect }) => countOf(order, effect) > 1),
+
+  'shipped and refunded': (order) => countOf(order, 'ship') > 0 && countOf(order, 'refund') > 0,
+
+  'charged, but neither shipped nor refunded': (order) => endOf(order) === 'stuck',
+
+  'answers disagree': (order) => distinct(definiteAnswers(order).map(({ body }) => body)).length > 1,
+
+  'a step built on a result that was not kept': (order) => {
+    const answered = order.answers.filter(({ status }) => status === 201).map(({ body }) => JSON.parse(body).receipt);
+    return distinct([...order.calls.map(({ saw }) => saw), ...answered].filter(Boolean)).length > 1;
+  },
+
+  'an answer claims what did not happen': (order) =>
+    order.answers.some(({ status }) => PROMISED[order.kind][status]?.some((effect) => countOf(order, effect) === 0)),
+
+  'an answer that the order must not get': ({ kind, stock, answers }) =>
+    answers.some((answer) => (isUnknown(answer) ? kind !== 'plain' && stock === 'in' : !PROMISED[kind][answer.status])),
+
+  'a client that retried got no answer': ({ leaves, duplicates, answers }) => !leaves && answers.length <= duplicates,
+
+  'unsettled, and no operator was told': (order) =>
+    ['unknown', 'in doubt'].includes(endOf(order)) && !order.record?.isAbandoned,
+};
+
+export const violationsOf = (order) => Object.keys(VIOLATIONS).filter((name) => VIOLATIONS[name](order));

@@ -1,0 +1,90 @@
+// What the app under test does for each kind of order. The header `x-fail` makes a handler throw before or after its effect.
+import { randomUUID } from 'node:crypto';
+import { once } from 'node:events';
+import { request } from 'node:http';
+import { text } from 'node:stream/consumers';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { BadGatewayException, UnprocessableEntityException } from '@nestjs/common';
+
+/** The library watches `fetch` and `node:http` in different ways, so the orders use both. */
+const CLIENTS = {
+  async fetch(url, body) {
+    const response = await fetch(url, { method: 'POST', body });
+    return [response.status, await response.text()];
+  },
+  async http(url, body) {
+    const outgoing = request(url, { method: 'POST' }).on('error', () => {});
+    const [response] = await once(outgoing.end(body), 'response');
+    return [response.statusCode, await text(response)];
+  },
+};
+
+/** `saw` is the receipt of the charge that this call builds on. */
+async function call(order, effect, key, saw) {
+  const [status, body] = await CLIENTS[order.client](
+    order.processor,
+    JSON.stringify({ order: order.id, effect, key, saw }),
+  );
+  if (status === 422) throw new UnprocessableEntityException('Out of stock');
+  if (status !== 200) throw new BadGatewayException();
+  return JSON.parse(body);
+}
+
+function failIfAsked(headers, when) {
+  if (headers['x-fail'] === when) throw new Error(`Asked to fail ${when} the effect.`);
+}
+
+async function book(db, order) {
+  const { rows } = await db.query('insert into bookings (order_id) values ($1) returning id', [order.id]);
+  await sleep(order.pause);
+  return { row: rows[0].id };
+}
+
+/** The body of the durable method. */
+export async function checkout(order, operation) {
+  const { receipt } = await operation.step('charge', (key) => call(order, 'charge', key), {
+    undo: (charge, key) => call(order, 'refund', key, charge.receipt),
+  });
+  const ship = await operation.step('ship', (key) => call(order, 'ship', key, receipt));
+  return { receipt, ship: ship.id };
+}
+
+export const HANDLERS = {
+  async plain(order, headers) {
+    failIfAsked(headers, 'before');
+    const charge = await call(order, 'charge', randomUUID());
+    failIfAsked(headers, 'after');
+    return charge;
+  },
+
+  async steps(order, headers, operation) {
+    failIfAsked(headers, 'before');
+    const { receipt } = await operation.step('charge', (key) => call(order, 'charge', key));
+    failIfAsked(headers, 'after');
+    const next = (effect) => operation.step(effect, (key) => call(order, effect, key, receipt));
+    const [mail, ship] = await Promise.all([next('mail'), next('ship')]);
+    return { receipt, mail: mail.id, ship: ship.id };
+  },
+
+  async durable(order, headers, _operation, pay) {
+    failIfAsked(headers, 'before');
+    const result = await pay(order);
+    failIfAsked(headers, 'after');
+    return result;
+  },
+
+  async transaction(order, headers, operation) {
+    failIfAsked(headers, 'before');
+    const booking = await operation.transaction('book', (db) => book(db, order));
+    await sleep(order.pause);
+    failIfAsked(headers, 'after');
+    return booking;
+  },
+
+  async atomic(order, headers, operation) {
+    failIfAsked(headers, 'before');
+    const booking = await book(operation.db, order);
+    failIfAsked(headers, 'after');
+    return booking;
+  },
+};

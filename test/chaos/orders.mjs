@@ -1,0 +1,85 @@
+// The orders, and the clients that place them.
+import { hash } from 'node:crypto';
+import { once } from 'node:events';
+import { request } from 'node:http';
+import { text } from 'node:stream/consumers';
+import { setTimeout as sleep } from 'node:timers/promises';
+
+/** Longer than any fault lasts. A client that has no answer by then gives up, which is a violation. */
+const PATIENCE = 120_000;
+const TIMEOUT = 5000;
+
+export function randomFrom(seed) {
+  let draws = 0;
+  return () => hash('sha256', `${seed} ${draws++}`, 'buffer').readUInt32BE() / 2 ** 32;
+}
+
+export const pick = (random, choices) => choices[Math.floor(random() * choices.length)];
+
+export function newOrder(id, kind, random) {
+  const fault = { effect: pick(random, ['charge', 'ship', 'refund']), kind: pick(random, ['refuses', 'drops']) };
+  return {
+    id,
+    key: `order-${id}`,
+    kind,
+    pause: 5 + Math.floor(random() * 40),
+    client: pick(random, ['fetch', 'http', 'http']),
+    /** The processor refuses one call, or drops the connection once the call has taken effect. */
+    fault: random() < (kind === 'durable' ? 0.3 : 0.1) ? fault : undefined,
+    /** `late` is declined only once, so an operation that went on after its refund would ship. */
+    stock: kind === 'durable' ? pick(random, ['in', 'in', 'in', 'in', 'late', 'never']) : 'in',
+    /** Its client sends one request, and never returns. */
+    leaves: (kind === 'durable' || kind === 'atomic') && random() < 0.4,
+    duplicates: 1 + Math.floor(random() * 3),
+    answers: [],
+    calls: [],
+  };
+}
+
+const isFinal = ({ status, body }) =>
+  status < 500 ? status !== 409 : status !== 503 && body.includes('"idempotency_');
+
+/** Sends one request, which may ask the handler to fail, and may hang up. Resolves to whether it got a final answer. */
+async function send(order, random, { fleet, processor, agent, tally }) {
+  const headers = { 'content-type': 'application/json', 'idempotency-key': order.key };
+  if (random() < 0.1) headers['x-fail'] = pick(random, ['before', 'after']);
+  const hangsUp = random() < 0.15;
+  const port = fleet.pickPort(random);
+  const outgoing = request({ host: '127.0.0.1', port, method: 'POST', path: `/${order.kind}`, headers, agent });
+  const hangUp = () => outgoing.destroy(new Error('The client hung up.'));
+  const timer = setTimeout(hangUp, hangsUp ? random() * 3 * order.pause : TIMEOUT);
+  tally.requests++;
+  try {
+    const { id, pause, client } = order;
+    outgoing.on('error', () => {}).end(JSON.stringify({ id, pause, client, processor: processor.url }));
+    const [response] = await once(outgoing, 'response');
+    const answer = { status: response.statusCode, body: await text(response) };
+    if (isFinal(answer)) order.answers.push(answer);
+    return isFinal(answer);
+  } catch {
+    return false;
+  } finally {
+    clearTimeout(timer);
+  }
+}
+
+async function retryUntilAnswered(order, random, run) {
+  const deadline = Date.now() + PATIENCE;
+  for (
+    let pause = 20;
+    !(await send(order, random, run)) && Date.now() < deadline;
+    pause = Math.min(pause * 1.5, 1000)
+  ) {
+    await sleep(pause);
+  }
+}
+
+/** Sends an order as concurrent duplicates, each of which retries as a client should, and once more afterwards. */
+export async function place(order, run) {
+  const randomFor = (name) => randomFrom(`${run.seed} ${order.id} ${name}`);
+  if (order.leaves) return send(order, randomFor('once'), run);
+  await Promise.all(
+    Array.from({ length: order.duplicates }, (_, index) => retryUntilAnswered(order, randomFor(index), run)),
+  );
+  await retryUntilAnswered(order, randomFor('afterwards'), run);
+}
