@@ -52,13 +52,13 @@ export class IdempotencyInterceptor implements NestInterceptor {
       complete: () => subscriber.complete(),
     };
 
-    const attempt = await identify(context, adapter, route, coordinator.records);
+    const attempt = await identify(context, adapter.call, route, coordinator.records);
     if (!attempt) {
       const operation = new RunningOperation(keylessJournal(coordinator.records.store), route.settings);
       return subscriber.add(runInOperation(operation, responder, context, next).subscribe(relay));
     }
 
-    const admission = await coordinator.admit(attempt);
+    const admission = await coordinator.admit(attempt, responder);
     if (admission.kind === 'replay') return responder.replay(admission.answer);
 
     const { execution } = admission;

@@ -44,7 +44,6 @@ export class Attempt implements Identity, RecordHead {
   constructor(
     identity: Identity,
     readonly settings: Settings,
-    readonly caller?: Caller,
   ) {
     this.id = identity.id;
     this.key = storeKey(settings.prefix, identity.id);

@@ -1,6 +1,6 @@
 import { performance } from 'node:perf_hooks';
 import { StoreUnavailableError } from '../errors.js';
-import type { LockService } from '../locks/lock.service.js';
+import type { LockRecord, LockService } from '../locks/lock.service.js';
 import { afterCutOff, type Progress } from '../records/progress.js';
 import { MARKS, type OperationRecord } from '../records/record.js';
 import type { Attempt } from './attempt.js';
@@ -56,12 +56,20 @@ export class Claims {
 
   private async create(attempt: Attempt): Promise<Claimed> {
     const { records } = this;
+    if (records.memory.isFull)
+      await records.memory.waitForRoom(Math.max(attempt.settings.wait, attempt.settings.storeTimeout));
     if (records.backlog >= MAX_BACKLOG) throw new StoreUnavailableError();
     if (this.isClosing) return (await records.peek(attempt.key)) ?? Promise.reject(new StoreUnavailableError());
     const progress = { profile: attempt.profile, steps: [] };
     const data = records.codec.unfinished(attempt, progress);
     const newLease = this.leaseFrom(attempt, data);
-    const stored = await this.acquire(newLease, (store) => store.claim(attempt.key, attempt.lock, data));
+    let stored: LockRecord | undefined;
+    records.memory.claims++;
+    try {
+      stored = await this.acquire(newLease, (store) => store.claim(attempt.key, attempt.lock, data));
+    } finally {
+      records.memory.claims--;
+    }
     // A client that reconnects may send a call twice, and so find its own lock.
     return stored && stored.owner !== attempt.lock.owner
       ? records.decode(attempt.key, stored)

@@ -11,7 +11,7 @@ import { logger } from '../logger.js';
 import type { Answer } from '../records/answer.js';
 import type { OperationRecord } from '../records/record.js';
 import { restoreError } from '../records/stored-error.js';
-import type { Attempt } from './attempt.js';
+import type { Attempt, Caller } from './attempt.js';
 import { Claims } from './claims.js';
 import { Execution } from './execution.js';
 import type { RecordStore } from './record-store.js';
@@ -38,7 +38,7 @@ export class Coordinator {
   }
 
   /** Rejects with the error that the caller gets: a refusal, or the final failure that the record holds. */
-  async admit(attempt: Attempt): Promise<Admission> {
+  async admit(attempt: Attempt, caller?: Caller): Promise<Admission> {
     let record: OperationRecord | undefined;
     let hasWaited = false;
     let racesLost = 0;
@@ -49,20 +49,20 @@ export class Coordinator {
         switch (verdictOn(record, attempt)) {
           case 'claim': {
             const claimed = await this.claims.claim(attempt);
-            if (claimed instanceof Execution) return begin(claimed, hasWaited);
+            if (claimed instanceof Execution) return begin(claimed, hasWaited ? caller : undefined);
             record = claimed;
             break;
           }
           case 'takeOver': {
             const execution = await this.claims.takeOver(attempt, record!);
-            if (execution) return begin(execution, hasWaited);
+            if (execution) return begin(execution, hasWaited ? caller : undefined);
             if (++racesLost === MAX_RACES) throw new InProgressError();
             record = undefined;
             break;
           }
           case 'wait':
             hasWaited = true;
-            record = await this.waitingRoom.wait(attempt);
+            record = await this.waitingRoom.wait(attempt, caller);
             break;
           case 'replay':
             publish(hasWaited ? 'waited' : 'replayed', attempt);
@@ -103,8 +103,8 @@ export class Coordinator {
 }
 
 /** A duplicate whose caller left while it waited does not run: that caller may have given the operation up. */
-function begin(execution: Execution, hasWaited: boolean): Admission {
-  if (!hasWaited || !execution.lease.attempt.caller?.hasLeft()) return { kind: 'run', execution };
+function begin(execution: Execution, waiter: Caller | undefined): Admission {
+  if (!waiter?.hasLeft()) return { kind: 'run', execution };
   void execution.lease.giveBack();
   throw new InProgressError();
 }

@@ -2,9 +2,9 @@ import { performance } from 'node:perf_hooks';
 import { HttpException } from '@nestjs/common';
 import { isOutcomeUnknown, takenOver } from '../errors.js';
 import { logger } from '../logger.js';
-import { exceeds } from '../records/answer.js';
+import { exceeds, offHeap } from '../records/answer.js';
 import type { Progress } from '../records/progress.js';
-import { type Completion, type Mark, MARKS } from '../records/record.js';
+import { type Completion, type Mark } from '../records/record.js';
 import { storeError } from '../records/stored-error.js';
 import { describeCall } from './effects.js';
 import type { Lease } from './lease.js';
@@ -71,9 +71,7 @@ export class Execution {
   /** The client is about to get this status. Below 500 it is told no, and recovery must not go against that. */
   async noteStatus(status: number): Promise<void> {
     if (status >= 500 || this.phase === 'stored' || !this.operation.isDurable) return;
-    if (this.phase === 'released') return void (await this.lease.unlock(['toldNo']));
-    this.lease.append(MARKS.toldNo);
-    await this.lease.flush().catch(() => {}); // It goes out again with the next write.
+    await this.lease.mark('toldNo');
   }
 
   /** Ends a background attempt whose durable method has come to its end. */
@@ -124,7 +122,7 @@ export class Execution {
       );
   }
 
-  private async store(): Settlement {
+  private store(): Settlement {
     const { attempt, records } = this.lease;
     const { answer, error } = this.completion;
     const isKept = error ?? (answer && !exceeds(answer.body, attempt.settings.maxResponseBytes));
@@ -136,7 +134,9 @@ export class Execution {
       isFailure ? this.operation.history.finishedSteps() : [],
     );
     this.completion = {};
-    return (await this.lease.finish(data)) ? undefined : takenOver();
+    const stored = this.lease.finish(offHeap(data)).then((isOwner) => (isOwner ? undefined : takenOver()));
+    // Holding one more response back could end the process. It goes out now and is stored soon, as in an outage.
+    return records.memory.isOverrun && this.lease.isSurelyHeld ? Promise.resolve(undefined) : stored;
   }
 
   private release({ outcome }: Rule, { handler, hasEffect }: Facts): Promise<unknown> {

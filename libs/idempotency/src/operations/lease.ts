@@ -22,6 +22,8 @@ export class Lease implements Beating {
   /** When the last write that the store confirmed was sent. */
   private renewedAt: number;
   private unconfirmed = '';
+  /** What it has added to the memory budget. */
+  private heldBytes = 0;
   private lastWrite?: Promise<unknown>;
   private nextWrite?: Promise<boolean>;
 
@@ -35,10 +37,16 @@ export class Lease implements Beating {
   ) {
     this.renewedAt = claimedAt;
     records.heartbeat.add(attempt.lock.owner, this, attempt.lock.lease);
+    this.hold(data.length);
   }
 
   get isGivenBack(): boolean {
     return this.phase === 'givenBack';
+  }
+
+  /** By this process's clock the lease still runs, so nobody can have taken or released the record. */
+  get isSurelyHeld(): boolean {
+    return performance.now() - this.renewedAt < this.attempt.lock.lease;
   }
 
   beat(now: number): void {
@@ -50,13 +58,14 @@ export class Lease implements Beating {
 
   /** The entry goes out with the next write, and again with each later one until the store confirms it. */
   append(entry: string): void {
-    this.data += entry;
+    this.remember(entry);
     this.unconfirmed += entry;
   }
 
-  /** For an entry that a transaction has written. */
-  noteCommitted(entry: string): void {
+  /** Keeps an entry for the case that the store loses the record. A transaction has written its own. */
+  remember(entry: string): void {
     this.data += entry;
+    this.hold(entry.length);
   }
 
   /** Writes the new entries and renews the lease. Resolves to whether the record is still this attempt's. */
@@ -67,30 +76,40 @@ export class Lease implements Beating {
       this.nextWrite = undefined;
       return this.phase === 'held' && this.write(this.attempt.lock.lease);
     });
-    const done = (): void => void (this.lastWrite === settled && (this.lastWrite = undefined));
+    const done = (): void => {
+      if (this.lastWrite === settled) this.lastWrite = undefined;
+    };
     const settled = write.then(done, done);
     this.lastWrite = settled;
     return (this.nextWrite = write);
   }
 
   /** Stores the completed record. Resolves to `false` if another attempt has the key: the answer must then not be sent. */
-  finish(data: string): Promise<boolean> {
+  finish(data: string | Buffer): Promise<boolean> {
+    const { records } = this;
     const { key, lock, settings } = this.attempt;
     const finish = (): Promise<boolean> =>
-      this.records.call((store) => store.finish(key, lock.owner, data, settings.ttl));
+      records.send(data, (store, text) => store.finish(key, lock.owner, text, settings.ttl));
+    this.hold(data.length);
     return this.end('ended', async () => {
       if (await finish()) return true;
       // The record is not this owner's: an earlier try stored the answer, a successor has it, or it is gone.
-      const stored = await this.records.call((store) => store.claim(key, lock, data));
+      const stored = await records.send(data, (store, text) => store.claim(key, lock, text));
       if (!stored) this.logLoss('its answer');
-      return stored && stored.owner !== lock.owner ? stored.data === data : finish();
+      return stored && stored.owner !== lock.owner ? stored.data === data.toString() : finish();
     });
   }
 
-  /** Ends the lease and keeps the record. It may be called again, to add a mark. */
+  /** Ends the lease and keeps the record. */
   unlock(marks: readonly Mark[], phase: 'ended' | 'givenBack' = 'ended'): Promise<boolean> {
     for (const mark of marks) this.append(MARKS[mark]);
     return this.end(phase, () => this.afterLastWrite(() => this.write(0)));
+  }
+
+  /** Adds a mark, also after the lease has ended. If the store fails, it goes out again with the next write. */
+  async mark(mark: Mark): Promise<void> {
+    this.append(MARKS[mark]);
+    await (this.phase === 'held' ? this.flush().catch(ignore) : this.unlock([]));
   }
 
   remove(phase: 'ended' | 'givenBack' = 'ended'): Promise<boolean> {
@@ -124,11 +143,11 @@ export class Lease implements Beating {
     return true;
   }
 
-  /** While the lease runs nobody may take or release the record, so if it is gone, the store has lost it. */
+  /** A record that is gone while its lease runs has been lost by the store. */
   private async putBack(lease: number): Promise<boolean> {
     const { key, lock } = this.attempt;
     const isWanted = this.phase === (lease === 0 ? 'ended' : 'held');
-    if (!isWanted || performance.now() - this.renewedAt >= lock.lease) return false;
+    if (!isWanted || !this.isSurelyHeld) return false;
     const stored = await this.records.call((store) => store.claim(key, { ...lock, lease }, this.data));
     if (!stored) this.logLoss('its steps');
     return !stored || stored.owner === lock.owner;
@@ -136,6 +155,8 @@ export class Lease implements Beating {
 
   private async end(phase: 'ended' | 'givenBack', write: () => Promise<boolean>): Promise<boolean> {
     this.phase = phase;
+    // It leads to the request and its result, which a write that is late must not keep in memory.
+    this.shouldLapse = undefined;
     try {
       const isWritten = await write();
       this.stopBeating();
@@ -147,7 +168,16 @@ export class Lease implements Beating {
     }
   }
 
+  /** Only a lease that is beating is sure to give its bytes back. */
+  private hold(bytes: number): void {
+    if (!this.records.heartbeat.has(this.attempt.lock.owner)) return;
+    this.heldBytes += bytes;
+    this.records.memory.held += bytes;
+  }
+
   private stopBeating(): void {
+    this.records.memory.held -= this.heldBytes;
+    this.heldBytes = 0;
     this.records.heartbeat.delete(this.attempt.lock.owner);
   }
 

@@ -6,6 +6,7 @@ import type { OperationRecord } from '../records/record.js';
 import type { Settings } from '../settings.js';
 import { Deadlines } from './deadlines.js';
 import { Heartbeat } from './heartbeat.js';
+import { MemoryBudget } from './memory-budget.js';
 import { outsideOperations } from './scope.js';
 
 const MAX_RETRY_DELAY = 500;
@@ -17,6 +18,7 @@ export class RecordStore {
   readonly codec: RecordCodec;
   readonly deadlines: Deadlines;
   readonly heartbeat = new Heartbeat();
+  readonly memory = new MemoryBudget();
   /** How many writes have failed and are being repeated. */
   backlog = 0;
   /** Calls wait for the store's `open()` until it has resolved, or the boot has stopped waiting for it. */
@@ -52,6 +54,12 @@ export class RecordStore {
     onFailure?: (call: Promise<Result>) => void,
   ): Promise<Result> {
     return outsideOperations(() => this.deadlines.watch(action(this.store), onFailure));
+  }
+
+  /** Does the same for a call that carries a completed record. A large one is text only while it is being sent. */
+  send<Result>(data: string | Buffer, action: (store: LockService, text: string) => Promise<Result>): Promise<Result> {
+    if (typeof data === 'string') return this.call((store) => action(store, data));
+    return this.memory.send(data.length, (onLate) => this.call((store) => action(store, data.toString()), onLate));
   }
 
   /** An owner in this very process is alive even if an outage or a blocked event loop has cost it its lease. */

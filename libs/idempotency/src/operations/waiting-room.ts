@@ -1,6 +1,6 @@
 import { performance } from 'node:perf_hooks';
 import { InProgressError } from '../errors.js';
-import type { Attempt } from './attempt.js';
+import type { Attempt, Caller } from './attempt.js';
 import type { OperationRecord } from '../records/record.js';
 import type { RecordStore } from './record-store.js';
 import { verdictOn } from './verdict.js';
@@ -9,6 +9,7 @@ const POLL_INTERVAL = 10;
 
 interface Waiter {
   readonly attempt: Attempt;
+  readonly caller: Caller | undefined;
   resolve(record: OperationRecord | undefined): void;
   reject(error: unknown): void;
 }
@@ -26,12 +27,12 @@ export class WaitingRoom {
   constructor(private readonly records: RecordStore) {}
 
   /** Resolves to the record once the attempt has something to do. Rejects when it has waited long enough. */
-  wait(attempt: Attempt): Promise<OperationRecord | undefined> {
+  wait(attempt: Attempt, caller: Caller | undefined): Promise<OperationRecord | undefined> {
     return new Promise((resolve, reject) => {
-      if (isOver(attempt, performance.now())) throw new InProgressError();
+      if (isOver({ attempt, caller }, performance.now())) throw new InProgressError();
       const queue = this.queues.get(attempt.key) ?? { waiters: new Set(), isReading: false };
       this.queues.set(attempt.key, queue);
-      queue.waiters.add({ attempt, resolve, reject });
+      queue.waiters.add({ attempt, caller, resolve, reject });
       this.timer ??= setInterval(() => this.tick(), POLL_INTERVAL);
     });
   }
@@ -40,7 +41,7 @@ export class WaitingRoom {
     const now = performance.now();
     for (const [key, queue] of this.queues) {
       for (const waiter of queue.waiters) {
-        if (isOver(waiter.attempt, now) && queue.waiters.delete(waiter)) waiter.reject(new InProgressError());
+        if (isOver(waiter, now) && queue.waiters.delete(waiter)) waiter.reject(new InProgressError());
       }
       if (queue.waiters.size === 0) this.queues.delete(key);
       else if (!queue.isReading) void this.poll(key, queue);
@@ -72,6 +73,6 @@ export class WaitingRoom {
   }
 }
 
-function isOver({ startedAt, settings, caller }: Attempt, now: number): boolean {
-  return now - startedAt >= settings.wait || caller?.hasLeft() === true;
+function isOver({ attempt, caller }: Pick<Waiter, 'attempt' | 'caller'>, now: number): boolean {
+  return now - attempt.startedAt >= attempt.settings.wait || caller?.hasLeft() === true;
 }

@@ -2,6 +2,8 @@ import { isUtf8 } from 'node:buffer';
 
 export const JSON_TYPE = 'application/json; charset=utf-8';
 
+const LARGE = 2 ** 16;
+
 export type AnswerHeaders = Record<string, string | number | string[]>;
 
 /** What a retry gets. Work that is no HTTP route has the status 200. */
@@ -15,6 +17,11 @@ export interface Answer {
 
 export function jsonAnswer(body: string, status = 200): Answer {
   return { status, type: JSON_TYPE, headers: undefined, body };
+}
+
+/** Large text waits in a buffer, since buffers are no part of the heap and so cannot exhaust it. */
+export function offHeap<Body extends string | Buffer>(body: Body): Body | Buffer {
+  return typeof body === 'string' && body.length >= LARGE ? Buffer.from(body) : body;
 }
 
 export function exceeds(body: string | Buffer, maxBytes: number): boolean {
@@ -52,7 +59,7 @@ export function decodeAnswer(text: string): { answer: Answer; traits?: string } 
     else (headers ??= {})[name] = value;
   }
   return {
-    answer: { status, type, headers, body: encoding === 't' ? content : Buffer.from(content, 'base64') },
+    answer: { status, type, headers, body: encoding === 't' ? offHeap(content) : Buffer.from(content, 'base64') },
     traits,
   };
 }

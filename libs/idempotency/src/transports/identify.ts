@@ -6,13 +6,13 @@ import { descriptionOf, newProfile } from '../operations/profile.js';
 import type { RecordStore } from '../operations/record-store.js';
 import { canonical } from '../records/canonical.js';
 import { fingerprintOf, parseKey, recordId, routeIdentity, scopeText, traitsDigest } from '../records/identity.js';
-import type { Adapter, HandlerInfo } from './adapter.js';
+import type { Call, HandlerInfo } from './adapter.js';
 import { type CallerSource, callerTraits, defaultScope, furtherTraits, isGuest } from './caller.js';
 
 /** Works out which record a call is for, and what a retry must match. Resolves to nothing for a call that runs unprotected. */
 export async function identify(
   context: ExecutionContext,
-  { call, responder }: Adapter,
+  call: Call,
   handler: HandlerInfo,
   records: RecordStore,
 ): Promise<Attempt | undefined> {
@@ -49,10 +49,10 @@ export async function identify(
   const former = call.formerName?.();
   if (former) {
     const formerKey = settings.key || former.suppliedKey === undefined ? key : parseKey(former.suppliedKey);
-    const attempt = new Attempt(identityOf(former.route ?? route, formerKey), settings, responder);
+    const attempt = new Attempt(identityOf(former.route ?? route, formerKey), settings);
     if (await records.peek(attempt.key)) return attempt;
   }
-  return new Attempt(identityOf(route, key), settings, responder);
+  return new Attempt(identityOf(route, key), settings);
 }
 
 function scopeOf(caller: CallerSource | undefined, needsUser: boolean, route: string): string | undefined {

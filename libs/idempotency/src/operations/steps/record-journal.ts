@@ -40,7 +40,7 @@ export class RecordJournal implements Journal {
     await Promise.race([worked, ended]);
     let commit = await records.call(() => ended);
     if (commit.kind === 'failed') commit = await this.verify(commit, entry);
-    if (commit.kind === 'committed') this.lease.noteCommitted(entry);
+    if (commit.kind === 'committed') this.lease.remember(entry);
     return commit;
   }
 

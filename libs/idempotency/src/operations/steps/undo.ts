@@ -71,7 +71,10 @@ export class Undo {
     await this.steps.settled();
     const inDoubt = history.stepInDoubt();
     if (inDoubt) gate.refuseAsUnknown(`it cannot be undone while step ${JSON.stringify(inDoubt.name)} is in doubt`);
-    if (gate.refusal || !this.couldUndo) return void (gate.finalFailure = undefined);
+    if (gate.refusal || !this.couldUndo) {
+      gate.finalFailure = undefined;
+      return;
+    }
     // It reaches the store with the announcement of the first undo.
     journal.append('undoing', storeError(error));
     this.phase = 'due';

@@ -154,9 +154,9 @@ function fitsCondition({ headers: stored }: Answer, { headers }: HttpRequest): b
 
 /** The nearest thing to the handler's result, for interceptors that log or count it. */
 function valueOf({ type, body }: Answer): unknown {
-  if (typeof body !== 'string' || !type?.includes('json')) return body;
+  if (!type?.includes('json')) return body;
   try {
-    return JSON.parse(body);
+    return JSON.parse(body.toString());
   } catch {
     return body;
   }

@@ -1,0 +1,67 @@
+import { performance } from 'node:perf_hooks';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { getHeapStatistics } from 'node:v8';
+import { StoreUnavailableError } from '../errors.js';
+
+const MIB = 2 ** 20;
+/** How much text may be in the store's client at once. The client makes copies of its own. */
+const MAX_SENDING = 8 * MIB;
+const POLL_INTERVAL = 5;
+/** A call that the client never settles must not keep its room for good. */
+const MAX_SEND_TIME = 60_000;
+
+/** Keeps a burst of large answers from exhausting the heap. */
+export class MemoryBudget {
+  /** The bytes of steps, and of answers that are not stored yet. */
+  held = 0;
+  /** How many claims are under way. Each may bring a whole answer back. */
+  claims = 0;
+  /** An answer that is held back takes room several times over: Nest and the platform keep theirs. */
+  private readonly limit = getHeapStatistics().heap_size_limit / 8;
+  private sending = 0;
+  private lateSends = 0;
+
+  get isOverrun(): boolean {
+    return this.held >= this.limit;
+  }
+
+  get isFull(): boolean {
+    return this.isOverrun || this.claims * MIB >= this.limit;
+  }
+
+  async waitForRoom(patience: number): Promise<void> {
+    const giveUpAt = performance.now() + patience;
+    while (this.isFull) {
+      if (performance.now() >= giveUpAt) throw new StoreUnavailableError();
+      await sleep(POLL_INTERVAL);
+    }
+  }
+
+  /**
+   * Lets a large write wait its turn. `write` hands a call that has missed its deadline to `onLate`: that call is still
+   * in the client's queue, so it keeps its room, and others give up at once.
+   */
+  async send<Result>(
+    bytes: number,
+    write: (onLate: (call: Promise<unknown>) => void) => Promise<Result>,
+  ): Promise<Result> {
+    while (this.sending >= MAX_SENDING) {
+      if (this.lateSends > 0) throw new StoreUnavailableError();
+      await sleep(POLL_INTERVAL);
+    }
+    this.sending += bytes;
+    try {
+      return await write((call) => void this.keepRoomFor(call, bytes));
+    } finally {
+      this.sending -= bytes;
+    }
+  }
+
+  private async keepRoomFor(call: Promise<unknown>, bytes: number): Promise<void> {
+    this.sending += bytes;
+    this.lateSends++;
+    await Promise.race([call.catch(() => {}), sleep(MAX_SEND_TIME, undefined, { ref: false })]);
+    this.sending -= bytes;
+    this.lateSends--;
+  }
+}
