@@ -1,5 +1,6 @@
-import { All, Controller, Get, Injectable, Post, Scope, Sse, UseInterceptors } from '@nestjs/common';
-import { APP_INTERCEPTOR } from '@nestjs/core';
+import { All, Controller, Get, Inject, Injectable, Post, Res, Scope, Sse, UseInterceptors } from '@nestjs/common';
+import { APP_INTERCEPTOR, REQUEST } from '@nestjs/core';
+import { RouterExecutionContext } from '@nestjs/core/router/router-execution-context.js';
 import { FileInterceptor } from '@nestjs/platform-express';
 import { SubscribeMessage, WebSocketGateway } from '@nestjs/websockets';
 import {
@@ -10,12 +11,15 @@ import {
   Idempotent,
   LocalLockService,
   LockService,
+  PostgresLockService,
 } from 'nestjs-idempotent';
+import pg from 'pg';
 import { isObservable, of } from 'rxjs';
 import { afterEach, expect, it, vi } from 'vitest';
+import { Routes as RouteTable } from '../../libs/idempotency/src/nest/routes.js';
 import { boot, expectError, expectReplay, moduleOf, newCharge, onPlatforms, route } from '../support/app.js';
 
-afterEach(() => void vi.unstubAllEnvs());
+afterEach(() => void vi.unstubAllEnvs().restoreAllMocks());
 
 class Routes {
   @Post('charges') create() {
@@ -240,4 +244,84 @@ it("opens the store before a hook of the app's uses it", async () => {
   });
   await boot({ options: { lock }, providers: [{ provide: 'seed', inject: [IdempotencyService], useFactory }] });
   expect(calls).toEqual(['open', 'run']);
+});
+
+@Injectable({ scope: Scope.REQUEST })
+class Tenant {
+  create() {
+    return {};
+  }
+}
+@Injectable()
+class TenantConfig {
+  constructor(@Inject(Tenant) readonly tenant) {}
+  create() {
+    return {};
+  }
+}
+const tenancy = [moduleOf({ providers: [Tenant, TenantConfig], exports: [Tenant, TenantConfig] })];
+
+it.each(
+  Object.entries({
+    'inject of the request': { inject: [REQUEST], useFactory: () => ({}) },
+    inject: { inject: [Tenant], useFactory: () => ({}) },
+    'inject, indirectly': { inject: [TenantConfig], useFactory: () => ({}) },
+    useClass: { useClass: Tenant },
+    'useClass, indirectly': { useClass: TenantConfig },
+    useExisting: { useExisting: Tenant },
+    'useExisting, indirectly': { useExisting: TenantConfig },
+  }),
+)('stops the boot where the options are request-scoped by %s', async (_, source) => {
+  const imports = [IdempotencyModule.forRootAsync({ imports: tenancy, ...source })];
+  for (const controllers of [[route(newCharge)], []])
+    await expect(boot({ options: false, imports, controllers })).rejects.toThrow('depend on a request-scoped provider');
+});
+
+it('takes its options from a transient provider', async () => {
+  @Injectable({ scope: Scope.TRANSIENT })
+  class Config {
+    create() {
+      return {};
+    }
+  }
+  const imports = [IdempotencyModule.forRootAsync({ useClass: Config })];
+  const { post } = await boot({ options: false, imports, controllers: [route(newCharge)] });
+  const first = await post();
+  expectReplay(await post(), first);
+});
+
+it('stops the boot for an atomic route that cannot be one', async () => {
+  const options = { atomic: true };
+  await expect(boot({ controllers: [route(newCharge, { options })] })).rejects.toThrow(
+    'RouteController.handle is "atomic", which needs PostgresLockService, and the store is LocalLockService.',
+  );
+  const lock = new PostgresLockService(new pg.Pool({ host: '127.0.0.1' }));
+  await expect(
+    boot({ options: { lock }, controllers: [route(newCharge, { options, params: [Res()] })] }),
+  ).rejects.toThrow('must not send its response before the commit');
+});
+
+/** Does what tracers do to each handler. `npm run test:package` uses OpenTelemetry's own. */
+function wrapHandlers() {
+  const { create } = RouterExecutionContext.prototype as any;
+  vi.spyOn(RouterExecutionContext.prototype, 'create').mockImplementation(function (this: any, ...args: any[]) {
+    const handler = args[1];
+    async function traced(this: unknown, ...values) {
+      return handler.apply(this, values);
+    }
+    for (const key of Reflect.getMetadataKeys(handler))
+      Reflect.defineMetadata(key, Reflect.getMetadata(key, handler), traced);
+    return create.apply(this, args.with(1, traced));
+  });
+}
+
+it("builds a request-scoped controller's route once, though a tracer wraps its handler for each request", async () => {
+  wrapHandlers();
+  const controller = route((response) => void response.status(201).json(newCharge()), { params: [Res()] });
+  Controller({ scope: Scope.REQUEST })(controller);
+  const { app, post } = await boot({ controllers: [controller] });
+  const settingsFor = vi.spyOn(app.get(RouteTable), 'settingsFor');
+  const first = await post();
+  for (let retry = 0; retry < 3; retry++) expectReplay(await post(), first);
+  expect([first.status, settingsFor.mock.calls.length]).toEqual([201, 1]);
 });

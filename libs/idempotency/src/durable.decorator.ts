@@ -1,4 +1,4 @@
-import { DURABLE_METADATA } from './nest/durable-methods.js';
+import { declareDurable } from './nest/durable-methods.js';
 import type { RunningOperation } from './operations/running-operation.js';
 import { currentOperation } from './operations/scope.js';
 
@@ -28,7 +28,7 @@ export function Durable(
     // Other decorators have left their metadata on the method that this one replaces.
     for (const other of Reflect.getOwnMetadataKeys(method))
       Reflect.defineMetadata(other, Reflect.getOwnMetadata(other, method), durable);
-    Reflect.defineMetadata(DURABLE_METADATA, name, target, key);
+    declareDurable(target, key, name);
     Object.assign(descriptor, { value: Object.defineProperty(durable, 'name', { value: method.name }) });
   };
 }

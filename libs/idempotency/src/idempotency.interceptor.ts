@@ -23,7 +23,12 @@ import { attachResponder } from './transports/outermost-interceptor.js';
 @SetMetadata(INTERCEPTOR_METADATA, true)
 export class IdempotencyInterceptor implements NestInterceptor {
   constructor(@Optional() readonly routes: Routes) {
-    if (!routes) throw new Error('@Idempotent() needs IdempotencyModule.forRoot() in the imports of the root module.');
+    if (!routes) {
+      throw new Error(
+        '@Idempotent() needs IdempotencyModule.forRoot() in the imports of the root module. ' +
+          'Load both in the same way, by import or by require.',
+      );
+    }
     patchInterceptorChains(arrangeChain);
   }
 
@@ -55,7 +60,7 @@ export class IdempotencyInterceptor implements NestInterceptor {
     const attempt = await identify(context, adapter.call, route, coordinator.records);
     if (!attempt) {
       const operation = new RunningOperation(keylessJournal(coordinator.records.store), route.settings);
-      return subscriber.add(runInOperation(operation, responder, context, next).subscribe(relay));
+      return subscriber.add(runInOperation(operation, responder, route, context, next).subscribe(relay));
     }
 
     const admission = await coordinator.admit(attempt, responder);
@@ -69,6 +74,6 @@ export class IdempotencyInterceptor implements NestInterceptor {
     // The observer reports how the handler ends, and the outcome table settles the key. This subscription is not tied
     // to the caller's: after a timeout the handler runs on, and its end counts.
     const observer = responder.record(execution);
-    runInOperation(execution.operation, responder, context, next).pipe(tap(observer)).subscribe(relay);
+    runInOperation(execution.operation, responder, route, context, next).pipe(tap(observer)).subscribe(relay);
   }
 }

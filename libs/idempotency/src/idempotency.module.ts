@@ -4,8 +4,10 @@ import {
   type DynamicModule,
   Global,
   Module,
+  type OnModuleInit,
+  Scope,
 } from '@nestjs/common';
-import { ModulesContainer } from '@nestjs/core';
+import { ModuleRef, ModulesContainer } from '@nestjs/core';
 import { Coordinator } from './operations/coordinator.js';
 import { RecordStore } from './operations/record-store.js';
 import { Recovery } from './operations/recovery/recovery.js';
@@ -17,6 +19,7 @@ import { chooseStore } from './nest/choose-store.js';
 import { FastifyHook } from './nest/fastify-hook.js';
 import { HandlerSurvey } from './nest/handler-survey.js';
 import { EarlyShutdownModule, Lifecycle } from './nest/lifecycle.js';
+import { provePatches } from './nest/patch-proof.js';
 import { Routes } from './nest/routes.js';
 import { loadClassTransformer } from './patches/class-transformer.js';
 import { moduleSettings, SETTINGS, type Settings } from './settings.js';
@@ -54,9 +57,25 @@ const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } = new ConfigurableModule
   ],
   exports: [Lifecycle, LockService, Routes, IdempotencyInterceptor, IdempotencyService],
 })
-export class IdempotencyModule extends ConfigurableModuleClass {
+export class IdempotencyModule extends ConfigurableModuleClass implements OnModuleInit {
+  constructor(private readonly moduleRef: ModuleRef) {
+    super();
+  }
+
   static override forRoot(options: IdempotencyModuleOptions = {}): DynamicModule {
     // Nest 10 serializes a value provider to name the module, and would walk through the store's client.
     return this.forRootAsync({ useFactory: () => options });
+  }
+
+  /** These checks are here because the module is made at boot even where its providers are not. */
+  async onModuleInit(): Promise<void> {
+    if (this.moduleRef.introspect(SETTINGS).scope === Scope.REQUEST) {
+      throw new Error(
+        'The options of IdempotencyModule.forRootAsync() depend on a request-scoped provider, so each request would ' +
+          'get a store of its own and a key could run twice. Inject only singletons, and read the request in the ' +
+          '"scope" or "key" option.',
+      );
+    }
+    await provePatches();
   }
 }

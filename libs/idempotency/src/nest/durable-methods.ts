@@ -1,45 +1,58 @@
-import { Scope, type Type } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
 import type { LockService } from '../locks/lock.service.js';
 import type { DurableMethod } from '../operations/recovery/resumer.js';
-import { handlersOf, metadata } from './handler-metadata.js';
+import { type Provided, providedIn } from '../patches/nest-providers.js';
+import { metadata } from './handler-metadata.js';
 
-export const DURABLE_METADATA = 'idempotency:durable';
+const DURABLE_METADATA = 'idempotency:durable';
+
+type Instance = Record<PropertyKey, (...args: unknown[]) => unknown>;
+
+interface Declaration {
+  readonly name: string;
+  readonly method: string | symbol;
+}
+
+/** Adds a method to those that its class has inherited. An override takes the place of the inherited one. */
+export function declareDurable(prototype: object, method: string | symbol, name: string): void {
+  const others = metadata<Declaration[]>(DURABLE_METADATA, prototype)?.filter((other) => other.method !== method);
+  Reflect.defineMetadata(DURABLE_METADATA, [...(others ?? []), { name, method }], prototype);
+}
 
 /** The app's `@Durable()` methods, by name. Throws for one that another instance could not call. */
 export function findDurableMethods(modules: ModulesContainer, store: LockService): Map<string, DurableMethod> {
-  const found = new Map<string, { type: Type; method: string; call: DurableMethod }>();
-  for (const wrapper of [...modules.values()].flatMap(({ providers, controllers }) => [
-    ...providers.values(),
-    ...controllers.values(),
-  ])) {
-    const instance = wrapper.instance as Record<string, (...args: unknown[]) => unknown> | undefined;
-    const type = (wrapper.metatype && !wrapper.inject ? wrapper.metatype : classOf(instance)) as Type | undefined;
-    for (const [method] of type?.prototype ? handlersOf(type) : []) {
-      const name = metadata<string>(DURABLE_METADATA, type!.prototype as object, method);
-      if (name === undefined) continue;
-      const place = `@Durable(${JSON.stringify(name)}) on ${type!.name}.${method}`;
+  const found = new Map<string, { place: string; instance: Instance; method: string | symbol }>();
+  for (const provided of providedIn(modules)) {
+    for (const { name, method, place } of declarationsOf(provided)) {
+      const instance = provided.instance as Instance;
       const rival = found.get(name);
-      if (!wrapper.isDependencyTreeStatic() || wrapper.scope === Scope.TRANSIENT) {
-        throw new Error(
-          `${place} needs a singleton provider, since there is no request when it is called in the background.`,
-        );
-      }
+      const refuse = (reason: string): never => {
+        throw new Error(`@Durable(${JSON.stringify(name)}) on ${place} ${reason}.`);
+      };
+      if (!provided.isSingleton)
+        refuse('needs a singleton provider, since there is no request when it is called in the background');
       if (!store.listUnfinished)
-        throw new Error(
-          `${place} needs a store that lists its records, and ${store.constructor.name} has no listUnfinished() method.`,
-        );
-      if (rival && (rival.type !== type || rival.method !== method))
-        throw new Error(`${place} has the same name as on ${rival.type.name}.${rival.method}.`);
-      found.set(name, { type: type!, method, call: (args) => instance![method]!(...args) });
+        refuse(`needs a store that lists its records, and ${store.constructor.name} has no listUnfinished() method`);
+      if (rival && rival.place !== place) refuse(`has the same name as on ${rival.place}`);
+      // Two instances may be set up differently, as for two accounts, and a record does not say which one ran.
+      if (rival && rival.instance !== instance)
+        refuse('needs a singleton provider, and the app has two instances. Provide it in one module, and export it');
+      found.set(name, { place, instance, method });
     }
   }
-  return new Map(Array.from(found, ([name, { call }]) => [name, call]));
+  return new Map(Array.from(found, ([name, { instance, method }]) => [name, (args) => instance[method]!(...args)]));
 }
 
-/** Reads no property of the value, which may be a proxy that throws. */
-function classOf(value: unknown): unknown {
-  return typeof value === 'object' && value !== null
-    ? (Object.getPrototypeOf(value) as object | null)?.constructor
-    : undefined;
+/** Reads no property of an instance, since that may run a getter or a proxy's trap. */
+function declarationsOf({ type, instance }: Provided): (Declaration & { place: string })[] {
+  try {
+    const prototype = (type?.prototype ?? Object.getPrototypeOf(instance)) as object;
+    return (metadata<Declaration[]>(DURABLE_METADATA, prototype) ?? []).map((declaration) => ({
+      ...declaration,
+      place: `${prototype.constructor.name}.${String(declaration.method)}`,
+    }));
+  } catch {
+    // It has no prototype, or is a proxy that shows one only inside a request.
+    return [];
+  }
 }

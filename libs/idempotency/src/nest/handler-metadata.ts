@@ -1,9 +1,8 @@
 import { RequestMethod, type Type } from '@nestjs/common';
 import { MetadataScanner } from '@nestjs/core';
 import type { IdempotentOptions } from '../idempotency.options.js';
+import { NEST_METADATA, RESPONSE_PARAMETERS } from '../patches/nest-metadata.js';
 import type { ResponseAccess } from '../transports/http/http-route.js';
-
-// Other Nest packages are known here by their metadata keys alone, so that none of them is loaded.
 
 export const OPTIONS_METADATA = 'idempotency:options';
 /** A method's own name, which survives a decorator or an instrumentation that wraps it and copies its metadata. */
@@ -16,8 +15,6 @@ export type Handler = (...args: unknown[]) => unknown;
 export type HandlerKind = 'write' | 'read' | 'mutation' | 'message' | 'query' | 'sse' | 'websocket' | 'method';
 
 const READS: unknown[] = [RequestMethod.GET, RequestMethod.HEAD, RequestMethod.OPTIONS];
-const RESPONSE_PARAMETER = '1:';
-const NEXT_PARAMETER = '2:';
 
 export function metadata<Value>(key: string, target: object, property?: string): Value | undefined {
   return Reflect.getMetadata(key, target, property as string) as Value | undefined;
@@ -35,22 +32,22 @@ export function isInterceptor(candidate: unknown): boolean {
 
 /** Whether the interceptor is among a class's or a method's own. */
 export function isAppliedTo(target: object): boolean {
-  return metadata<unknown[]>('__interceptors__', target)?.some(isInterceptor) ?? false;
+  return metadata<unknown[]>(NEST_METADATA.interceptors, target)?.some(isInterceptor) ?? false;
 }
 
 export function patternsOf(handler: Handler): unknown[] | undefined {
-  return metadata('microservices:pattern', handler);
+  return metadata(NEST_METADATA.messagePattern, handler);
 }
 
 export function kindOf(handler: Handler): HandlerKind {
-  const method = metadata('method', handler);
-  const resolverType = metadata('graphql:resolver_type', handler);
-  if (metadata('__sse__', handler)) return 'sse';
+  const method = metadata(NEST_METADATA.method, handler);
+  const resolverType = metadata(NEST_METADATA.resolverType, handler);
+  if (metadata(NEST_METADATA.sse, handler)) return 'sse';
   if (method !== undefined) return READS.includes(method) ? 'read' : 'write';
   if (patternsOf(handler)) return 'message';
   if (resolverType === 'Mutation') return 'mutation';
-  if (resolverType ?? metadata('graphql:resolve_property', handler)) return 'query';
-  return metadata('websockets:message_mapping', handler) ? 'websocket' : 'method';
+  if (resolverType ?? metadata(NEST_METADATA.resolvesField, handler)) return 'query';
+  return metadata(NEST_METADATA.webSocketMessage, handler) ? 'websocket' : 'method';
 }
 
 /** Whether the interceptor acts on a handler that it reaches, through the method, its class or the whole app. */
@@ -64,12 +61,18 @@ export function handlersOf(type: Type): [name: string, handler: Handler][] {
   return new MetadataScanner().getAllMethodNames(prototype).map((name) => [name, prototype[name]!]);
 }
 
+/** The method that a handler stands for. Instrumentation may wrap a request-scoped controller's anew for each request. */
+export function methodBehind(type: Type, handler: Handler): Handler {
+  const name = metadata<string>(NAME_METADATA, handler);
+  return (name && (type.prototype as Record<string, Handler>)[name]) || handler;
+}
+
 export function responseAccessOf(type: Type, handler: Handler): ResponseAccess {
   const name =
     handlersOf(type).find(([, candidate]) => candidate === handler)?.[0] ??
     metadata<string>(NAME_METADATA, handler) ??
     handler.name;
-  const parameters = Object.keys(metadata<object>('__routeArguments__', type, name) ?? {});
-  if (!parameters.some((key) => key.startsWith(RESPONSE_PARAMETER) || key.startsWith(NEXT_PARAMETER))) return 'none';
-  return metadata('__responsePassthrough__', type, name) ? 'shared' : 'manual';
+  const parameters = Object.keys(metadata<object>(NEST_METADATA.parameters, type, name) ?? {});
+  if (!parameters.some((key) => RESPONSE_PARAMETERS.some((start) => key.startsWith(start)))) return 'none';
+  return metadata(NEST_METADATA.responsePassthrough, type, name) ? 'shared' : 'manual';
 }

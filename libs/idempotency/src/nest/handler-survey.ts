@@ -1,5 +1,7 @@
 import { Injectable, type Type } from '@nestjs/common';
-import { APP_INTERCEPTOR, ModulesContainer } from '@nestjs/core';
+import { ModulesContainer } from '@nestjs/core';
+import { NEST_METADATA } from '../patches/nest-metadata.js';
+import { classesIn, globalInterceptorsIn } from '../patches/nest-providers.js';
 import {
   type Handler,
   type HandlerKind,
@@ -35,19 +37,8 @@ export class HandlerSurvey {
     modules: ModulesContainer,
     private readonly routes: Routes,
   ) {
-    const wrappers = [...modules.values()].flatMap((module) => [
-      ...module.controllers.values(),
-      ...module.providers.values(),
-    ]);
-    const isGlobal = wrappers.some(
-      ({ token, metatype, inject }) =>
-        typeof token === 'string' &&
-        token.startsWith(APP_INTERCEPTOR) &&
-        [metatype, ...(inject ?? [])].some(isInterceptor),
-    );
-    for (const type of new Set(wrappers.map(({ metatype }) => metatype as Type | null))) {
-      if (type?.prototype) this.surveyClass(type, isGlobal);
-    }
+    const isGlobal = globalInterceptorsIn(modules).some(isInterceptor);
+    for (const type of classesIn(modules)) this.surveyClass(type, isGlobal);
   }
 
   private surveyClass(type: Type, isGlobal: boolean): void {
@@ -67,7 +58,7 @@ export class HandlerSurvey {
       const settings = this.routes.settingsFor(type, handler);
       if (settings.name) this.reserveName(place, optionsOn(handler)?.name ? optionsOn(handler)! : optionsOn(type)!);
       this.reservePatterns(place, handler, settings.name);
-      if (metadata('method', handler) !== undefined) describeInOpenApi(type, handler, settings);
+      if (metadata(NEST_METADATA.method, handler) !== undefined) describeInOpenApi(type, handler, settings);
     }
   }
 

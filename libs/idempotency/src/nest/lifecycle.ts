@@ -7,6 +7,7 @@ import { LockService } from '../locks/lock.service.js';
 import { logger } from '../logger.js';
 import { watchOutgoingCalls } from '../operations/outgoing-calls.js';
 import { Recovery } from '../operations/recovery/recovery.js';
+import { stopBeforeOtherModules } from '../patches/module-distance.js';
 import { findDurableMethods } from './durable-methods.js';
 import { SETTINGS, type Settings } from '../settings.js';
 
@@ -25,12 +26,7 @@ export class Lifecycle implements OnApplicationBootstrap, OnModuleDestroy {
     private readonly modules: ModulesContainer,
   ) {
     watchOutgoingCalls();
-    // Nest stops modules in the order of their distance from the root: the nearest first, or in Nest 10 the farthest.
-    // With a module at each end, the app's own `onModuleDestroy` hooks close nothing that a running handler needs.
-    for (const module of modules.values()) {
-      if (module.providers.has(Lifecycle)) module.distance = -1;
-      if (module.metatype === EarlyShutdownModule) module.distance = Infinity;
-    }
+    stopBeforeOtherModules(modules, Lifecycle, EarlyShutdownModule);
   }
 
   async onApplicationBootstrap(): Promise<void> {

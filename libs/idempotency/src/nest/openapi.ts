@@ -1,9 +1,9 @@
 import { RequestMethod, type Type } from '@nestjs/common';
+import { NEST_METADATA } from '../patches/nest-metadata.js';
 import type { Settings } from '../settings.js';
 import { type Handler, metadata } from './handler-metadata.js';
 
-const PARAMETERS = 'swagger/apiParameters';
-const RESPONSES = 'swagger/apiResponse';
+const { swaggerParameters: PARAMETERS, swaggerResponses: RESPONSES } = NEST_METADATA;
 
 type Parameter = { name?: string; in?: string };
 type Responses = Record<string, { description?: string; headers?: object } | undefined>;
@@ -68,7 +68,8 @@ function withKeyHeader(parameters: Parameter[], { header, key, required }: Setti
 function withAnswers(responses: Responses, handler: Handler, { storeIf }: Settings): Responses {
   if (!Object.keys(responses).some((status) => Number.parseInt(status.padEnd(3, '0').replace(/x/gi, '0')) < 400)) {
     const status =
-      metadata<number>('__httpCode__', handler) ?? (metadata('method', handler) === RequestMethod.POST ? 201 : 200);
+      metadata<number>(NEST_METADATA.httpCode, handler) ??
+      (metadata(NEST_METADATA.method, handler) === RequestMethod.POST ? 201 : 200);
     responses[status] = { description: '' };
   }
   for (const [status, response] of Object.entries(responses)) {

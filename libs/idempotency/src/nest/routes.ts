@@ -10,6 +10,7 @@ import { ApplicationConfig } from '@nestjs/core';
 import type { Subscriber } from 'rxjs';
 import { Coordinator } from '../operations/coordinator.js';
 import { patchApply } from '../patches/handler-apply.js';
+import { NEST_METADATA } from '../patches/nest-metadata.js';
 import { routeSettings, SETTINGS, type Settings } from '../settings.js';
 import type { Adapter, HandlerInfo } from '../transports/adapter.js';
 import { graphqlAdapter } from '../transports/graphql/graphql-adapter.js';
@@ -25,6 +26,7 @@ import {
   isProtected,
   kindOf,
   metadata,
+  methodBehind,
   optionsOn,
   patternsOf,
   responseAccessOf,
@@ -38,7 +40,8 @@ export interface Route extends HandlerInfo {
 /** Puts the interceptor into a handler's chain once, and innermost. A chain without it is left as it is. */
 export function arrangeChain(chain: NestInterceptor[], instance: object, handler: Handler): NestInterceptor[] {
   const ours = chain.findLast(isInterceptor) as (NestInterceptor & { readonly routes: Routes }) | undefined;
-  if (!ours) return chain;
+  // Where the ESM and the CommonJS copy of this package are both loaded, each arranges its own.
+  if (!(ours?.routes instanceof Routes)) return chain;
   const others = chain.filter((interceptor) => !isInterceptor(interceptor));
   if (!isProtected(handler)) return others;
   ours.routes.prepare(instance.constructor as Type, handler, others.length > 0);
@@ -50,7 +53,7 @@ export function arrangeChain(chain: NestInterceptor[], instance: object, handler
 /** The app's protected handlers. */
 @Injectable()
 export class Routes {
-  /** Weak, since instrumentation may wrap a request-scoped controller's handler anew for each request. */
+  /** Weak, since it also holds each wrapper of a method. They all share the method's routes. */
   private readonly byHandler = new WeakMap<object, Map<object, Route>>();
 
   constructor(
@@ -61,22 +64,25 @@ export class Routes {
 
   /** Called as Nest builds a handler's chain. One inherited handler can belong to several classes. */
   prepare(type: Type, handler: Handler, hasOuterInterceptors: boolean): void {
-    const byClass = this.byHandler.get(handler) ?? new Map<object, Route>();
-    if (byClass.has(type.prototype as object)) return;
+    const method = methodBehind(type, handler);
+    const byClass = this.byHandler.get(method) ?? new Map<object, Route>();
+    const route = byClass.get(type.prototype as object) ?? this.create(type, handler, hasOuterInterceptors);
     patchApply(handler, aroundHandler);
-    this.byHandler.set(
-      handler,
-      byClass.set(type.prototype as object, this.create(type, handler, hasOuterInterceptors)),
-    );
+    this.byHandler.set(handler, byClass.set(type.prototype as object, route)).set(method, byClass);
   }
 
+  /** Throws where the call cannot be protected, so that its handler does not run. */
   routeOf(context: ExecutionContext): Route {
-    const route = this.byHandler.get(context.getHandler())?.get(context.getClass().prototype as object);
-    if (route) return route;
-    throw new Error(
-      `IdempotencyInterceptor cannot protect ${context.getClass().name}.${context.getHandler().name}, because Nest ` +
-        'did not apply it. Use @Idempotent(), and do not call it from another interceptor.',
-    );
+    const [type, handler] = [context.getClass(), context.getHandler() as Handler];
+    const route = this.byHandler.get(handler)?.get(type.prototype as object);
+    if (!route || route.isBypassed) {
+      const reason = route
+        ? 'it has been called in a way that cannot be watched'
+        : 'Nest did not apply it. Use @Idempotent(), and do not call it from another interceptor';
+      throw new Error(`IdempotencyInterceptor cannot protect ${type.name}.${handler.name}, because ${reason}.`);
+    }
+    patchApply(handler, aroundHandler);
+    return route;
   }
 
   settingsFor(type: Type, handler: Handler): Settings {
@@ -105,9 +111,9 @@ export class Routes {
       access: responseAccessOf(type, handler),
       hasOuterInterceptors,
       coversReads: kindOf(handler) === 'read',
-      isGet: metadata('method', handler) === RequestMethod.GET,
+      isGet: metadata(NEST_METADATA.method, handler) === RequestMethod.GET,
       versioning: this.config.getVersioning(),
-      version: metadata('__version__', handler) ?? metadata('__version__', type),
+      version: metadata(NEST_METADATA.version, handler) ?? metadata(NEST_METADATA.version, type),
     });
     return {
       settings,

@@ -1,21 +1,33 @@
 // Touches: gives a protected handler an `apply` of its own, through which Nest calls it once the pipes are done.
 // Why: no interceptor can tell a handler's error or effect from a pipe's. The method and direct calls to it stay as they are.
-// If it does not take: the boot stops.
+// If it does not take: the boot stops. If a result ever arrives without it, the handler is refused from then on.
 
 type Method = (...args: unknown[]) => unknown;
 
 export type Around = (handler: Method, call: (args: unknown[]) => unknown, args: unknown[]) => unknown;
 
-const patched = new WeakSet<object>();
+/** The ESM and the CommonJS copy of this package share one `apply`, so that neither displaces the other. */
+const AROUNDS = Symbol.for('nestjs-idempotent.arounds');
 
+/** Does nothing if the patch is in place, and puts it back if something has removed it. */
 export function patchApply(handler: Method, around: Around): void {
-  if (patched.has(Reflect.get(handler, 'apply'))) return;
+  if (!aroundsOf(handler)) Reflect.defineProperty(handler, 'apply', { value: newApply(), configurable: true });
+  const arounds = aroundsOf(handler);
+  if (!arounds) throw new Error(`@Idempotent() cannot watch ${handler.name}: a decorator has frozen or hidden it.`);
+  arounds.add(around);
+}
+
+function aroundsOf(handler: Method): Set<Around> | undefined {
+  return Reflect.get(Reflect.get(handler, 'apply'), AROUNDS) as Set<Around> | undefined;
+}
+
+function newApply(): object {
+  const arounds = new Set<Around>();
   // Goes by `this`: where a decorator has wrapped the handler in a Proxy, the method behind it gets this `apply` too.
   function apply(this: Method, instance: object, args?: unknown[]): unknown {
-    return around(this, (actual) => Reflect.apply(this, instance, actual), args ?? []);
+    let call = (actual: unknown[]): unknown => Reflect.apply(this, instance, actual);
+    for (const around of arounds) call = around.bind(undefined, this, call);
+    return call(args ?? []);
   }
-  patched.add(apply);
-  Reflect.defineProperty(handler, 'apply', { value: apply, configurable: true });
-  if (handler.apply !== apply)
-    throw new Error(`@Idempotent() cannot watch ${handler.name}: a decorator has frozen or hidden it.`);
+  return Object.assign(apply, { [AROUNDS]: arounds });
 }

@@ -13,5 +13,7 @@ export function postponeDestroy(stream: Readable, isStillNeeded: () => boolean):
     isPostponed = true;
     return stream;
   };
-  return () => void (isPostponed && destroy());
+  return () => {
+    if (isPostponed) destroy();
+  };
 }

@@ -19,6 +19,8 @@ export interface HandlerInfo {
   readonly isGuarded: boolean;
   /** The `host` option of its controller, as text. */
   readonly host: string | undefined;
+  /** It has run without passing `aroundHandler`, so its calls are refused. */
+  isBypassed?: true;
 }
 
 /** What identifies a call. The `key`, `scope` and `fingerprint` options replace parts of it. */

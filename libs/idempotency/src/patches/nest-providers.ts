@@ -1,0 +1,45 @@
+// Reads: the wrappers in which Nest keeps providers and controllers, and the tokens that it gives global interceptors.
+// Why: handlers and `@Durable()` methods are checked at boot, also those of a request-scoped class that has no instance.
+// If it does not take: handlers are still protected. An operation whose durable method is not found waits for a retry or an operator.
+import type { Type } from '@nestjs/common';
+import { APP_INTERCEPTOR, type ModulesContainer } from '@nestjs/core';
+import type { InstanceWrapper } from '@nestjs/core/injector/instance-wrapper.js';
+
+export interface Provided {
+  /** The class, unless it comes from `useValue`, `useFactory` or `useExisting`. */
+  readonly type: Type | undefined;
+  readonly instance: unknown;
+  readonly isSingleton: boolean;
+}
+
+/** The classes of the app's providers and controllers. They are known before any instance is made. */
+export function classesIn(modules: ModulesContainer): Set<Type> {
+  return new Set(wrappersIn(modules).flatMap((wrapper) => classOf(wrapper) ?? []));
+}
+
+/** Call it only once every instance is made: Nest remembers whether a provider is a singleton when first asked. */
+export function providedIn(modules: ModulesContainer): Provided[] {
+  return wrappersIn(modules).map((wrapper) => ({
+    type: classOf(wrapper),
+    instance: wrapper.instance as unknown,
+    isSingleton: wrapper.isDependencyTreeStatic() && !wrapper.isTransient,
+  }));
+}
+
+/** What each `APP_INTERCEPTOR` provider is made of: its class, or what it injects. */
+export function globalInterceptorsIn(modules: ModulesContainer): unknown[] {
+  return wrappersIn(modules)
+    .filter(({ token }) => typeof token === 'string' && token.startsWith(APP_INTERCEPTOR))
+    .flatMap(({ metatype, inject }) => [metatype, ...(inject ?? [])]);
+}
+
+function wrappersIn(modules: ModulesContainer): InstanceWrapper[] {
+  return [...modules.values()].flatMap(({ controllers, providers }) => [
+    ...controllers.values(),
+    ...providers.values(),
+  ]);
+}
+
+function classOf({ metatype, inject }: InstanceWrapper): Type | undefined {
+  return metatype?.prototype && !inject ? (metatype as Type) : undefined;
+}
