@@ -23,6 +23,7 @@ import { provePatches } from './nest/patch-proof.js';
 import { Routes } from './nest/routes.js';
 import { loadClassTransformer } from './patches/class-transformer.js';
 import { moduleSettings, SETTINGS, type Settings } from './settings.js';
+import { Microservices } from './transports/messages/microservices.js';
 
 export type IdempotencyModuleAsyncOptions = ConfigurableModuleAsyncOptions<IdempotencyModuleOptions, 'create'>;
 
@@ -50,6 +51,13 @@ const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } = new ConfigurableModule
     },
     Routes,
     HandlerSurvey,
+    Microservices,
+    {
+      provide: 'idempotency:microservices',
+      // The survey finds the message handlers.
+      inject: [Microservices, HandlerSurvey],
+      useFactory: (microservices: Microservices): Promise<void> => microservices.load(),
+    },
     FastifyHook,
     Lifecycle,
     IdempotencyInterceptor,

@@ -1,7 +1,7 @@
 import 'reflect-metadata';
 import { Controller } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
-import { ClientProxyFactory } from '@nestjs/microservices';
+import { ClientProxyFactory, Ctx, Payload } from '@nestjs/microservices';
 import { IdempotencyModule, IdempotencyService, RedisLockService } from 'nestjs-idempotent';
 import { inject, onTestFinished, vi } from 'vitest';
 import { collectLogs, moduleOf } from '../../support/app.js';
@@ -20,6 +20,8 @@ export function controllerOf(...methods: [decorators: any[], handler: (data: any
     const method = { value: (data, context) => handler(data, context), writable: true, configurable: true };
     const name = `handle${index}`;
     Object.defineProperty(Consumer.prototype, name, method);
+    Payload()(Consumer.prototype, name, 0);
+    Ctx()(Consumer.prototype, name, 1);
     Object.defineProperty(Consumer.prototype, name, Reflect.decorate(decorators, Consumer.prototype, name, method));
   }
   return Consumer;

@@ -12,9 +12,11 @@ export const INTERCEPTOR_METADATA = 'idempotency:interceptor';
 export type Handler = (...args: unknown[]) => unknown;
 
 /** `read` is a GET, HEAD or OPTIONS route, which is protected only on its own request. */
-export type HandlerKind = 'write' | 'read' | 'mutation' | 'message' | 'query' | 'sse' | 'websocket' | 'method';
+export type HandlerKind =
+  'write' | 'read' | 'mutation' | 'message' | 'clientStream' | 'query' | 'sse' | 'websocket' | 'method';
 
 const READS: unknown[] = [RequestMethod.GET, RequestMethod.HEAD, RequestMethod.OPTIONS];
+const EVENT_HANDLER = 2;
 
 export function metadata<Value>(key: string, target: object, property?: string): Value | undefined {
   return Reflect.getMetadata(key, target, property as string) as Value | undefined;
@@ -39,12 +41,22 @@ export function patternsOf(handler: Handler): unknown[] | undefined {
   return metadata(NEST_METADATA.messagePattern, handler);
 }
 
+export function isEventHandler(handler: Handler): boolean {
+  return metadata(NEST_METADATA.messageHandlerType, handler) === EVENT_HANDLER;
+}
+
+/** Whether it has `@GrpcStreamMethod()` or `@GrpcStreamCall()`. */
+function takesClientStream(handler: Handler): boolean {
+  const streamings = patternsOf(handler)?.map((pattern) => (pattern as { streaming?: unknown } | undefined)?.streaming);
+  return streamings?.some((streaming) => streaming === 'rx_stream' || streaming === 'pt_stream') ?? false;
+}
+
 export function kindOf(handler: Handler): HandlerKind {
   const method = metadata(NEST_METADATA.method, handler);
   const resolverType = metadata(NEST_METADATA.resolverType, handler);
   if (metadata(NEST_METADATA.sse, handler)) return 'sse';
   if (method !== undefined) return READS.includes(method) ? 'read' : 'write';
-  if (patternsOf(handler)) return 'message';
+  if (patternsOf(handler)) return takesClientStream(handler) ? 'clientStream' : 'message';
   if (resolverType === 'Mutation') return 'mutation';
   if (resolverType ?? metadata(NEST_METADATA.resolvesField, handler)) return 'query';
   return metadata(NEST_METADATA.webSocketMessage, handler) ? 'websocket' : 'method';

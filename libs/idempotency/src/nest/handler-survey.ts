@@ -3,7 +3,6 @@ import { ModulesContainer } from '@nestjs/core';
 import { NEST_METADATA } from '../patches/nest-metadata.js';
 import { classesIn, globalInterceptorsIn } from '../patches/nest-providers.js';
 import {
-  type Handler,
   type HandlerKind,
   handlersOf,
   isAppliedTo,
@@ -22,6 +21,7 @@ import { Routes } from './routes.js';
 const CANNOT_PROTECT: Partial<Record<HandlerKind, string>> = {
   sse: 'an @Sse() stream has no one answer to replay',
   websocket: 'WebSocket messages are not supported. Call IdempotencyService.run() in the handler',
+  clientStream: 'a gRPC client stream has no one payload to compare. Call IdempotencyService.run() in the handler',
   query: 'in GraphQL it protects mutations only',
   method:
     'Nest runs interceptors only on routes, mutations and message handlers. Call IdempotencyService.run() instead',
@@ -30,7 +30,6 @@ const CANNOT_PROTECT: Partial<Record<HandlerKind, string>> = {
 /** Looks at every handler before the app starts: stops the boot where protection would fail, and documents the rest. */
 @Injectable()
 export class HandlerSurvey {
-  private readonly messageOwners = new Map<string, string>();
   private readonly nameOwners = new Map<object, string>();
 
   constructor(
@@ -54,10 +53,12 @@ export class HandlerSurvey {
         throw new Error(`A decorator has replaced ${place} and dropped its protection. Put @Idempotent() above it.`);
       }
       if (isAppliedTo(handler) && !isProtected(handler)) refuse(place, kindOf(handler));
+      if (isAppliedTo(type) && kindOf(handler) === 'clientStream') refuse(place, 'clientStream');
       if (!(isGlobal || isAppliedTo(type) || isAppliedTo(handler)) || !isProtected(handler)) continue;
       const settings = this.routes.settingsFor(type, handler);
       if (settings.name) this.reserveName(place, optionsOn(handler)?.name ? optionsOn(handler)! : optionsOn(type)!);
-      this.reservePatterns(place, handler, settings.name);
+      for (const pattern of patternsOf(handler) ?? [])
+        this.routes.microservices.subscriptions.add(place, pattern, settings.name);
       if (metadata(NEST_METADATA.method, handler) !== undefined) describeInOpenApi(type, handler, settings);
     }
   }
@@ -67,17 +68,6 @@ export class HandlerSurvey {
     const rival = this.nameOwners.get(declaration);
     if (rival) throw new Error(`${rival} and ${place} get one "name" from one @Idempotent(). Give each its own.`);
     this.nameOwners.set(declaration, place);
-  }
-
-  /** Nest gives an event to all its handlers. If they shared a record, one would get a replay and never run. */
-  private reservePatterns(place: string, handler: Handler, name: string | undefined): void {
-    for (const pattern of patternsOf(handler) ?? []) {
-      const identity = JSON.stringify([pattern, name]);
-      const rival = this.messageOwners.get(identity);
-      if (rival)
-        throw new Error(`${rival} and ${place} handle the same pattern. Give each its own @Idempotent({ name }).`);
-      this.messageOwners.set(identity, place);
-    }
   }
 }
 

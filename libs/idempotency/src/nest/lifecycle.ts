@@ -10,6 +10,7 @@ import { Recovery } from '../operations/recovery/recovery.js';
 import { stopBeforeOtherModules } from '../patches/module-distance.js';
 import { findDurableMethods } from './durable-methods.js';
 import { SETTINGS, type Settings } from '../settings.js';
+import { Microservices } from '../transports/messages/microservices.js';
 
 const MIN_OPEN_TIME = 5000;
 
@@ -22,6 +23,7 @@ export class Lifecycle implements OnApplicationBootstrap, OnModuleDestroy {
     private readonly store: LockService,
     private readonly coordinator: Coordinator,
     private readonly recovery: Recovery,
+    private readonly microservices: Microservices,
     @Inject(SETTINGS) private readonly settings: Settings,
     private readonly modules: ModulesContainer,
   ) {
@@ -37,7 +39,14 @@ export class Lifecycle implements OnApplicationBootstrap, OnModuleDestroy {
 
   onModuleDestroy(): Promise<void> {
     this.recovery.stop();
-    return (this.closing ??= this.coordinator.drain().then(() => this.store.close?.()));
+    return (this.closing ??= this.close());
+  }
+
+  private async close(): Promise<void> {
+    // Events that wait get their last try while new keys are still admitted.
+    await this.microservices.waitingEvents.close();
+    await this.coordinator.drain();
+    await this.store.close?.();
   }
 
   private async openStore(): Promise<void> {

@@ -17,11 +17,13 @@ import { graphqlAdapter } from '../transports/graphql/graphql-adapter.js';
 import { aroundHandler } from '../transports/handler-call.js';
 import { httpAdapter } from '../transports/http/http-adapter.js';
 import { HttpRoute } from '../transports/http/http-route.js';
-import { messageAdapter } from '../transports/messages/message-adapter.js';
+import { MessageHandler } from '../transports/messages/message-handler.js';
+import { Microservices } from '../transports/messages/microservices.js';
 import { OUTERMOST_INTERCEPTOR } from '../transports/outermost-interceptor.js';
 import { hostOf, isGuarded } from './caller-metadata.js';
 import {
   type Handler,
+  isEventHandler,
   isInterceptor,
   isProtected,
   kindOf,
@@ -34,6 +36,7 @@ import {
 
 /** A protected handler, with everything about it worked out once. */
 export interface Route extends HandlerInfo {
+  readonly messages: MessageHandler | undefined;
   adapterFor(context: ExecutionContext, subscriber: Subscriber<unknown>): Adapter;
 }
 
@@ -44,9 +47,10 @@ export function arrangeChain(chain: NestInterceptor[], instance: object, handler
   if (!(ours?.routes instanceof Routes)) return chain;
   const others = chain.filter((interceptor) => !isInterceptor(interceptor));
   if (!isProtected(handler)) return others;
-  ours.routes.prepare(instance.constructor as Type, handler, others.length > 0);
+  const { messages } = ours.routes.prepare(instance.constructor as Type, handler, others.length > 0);
+  if (messages) return [messages, OUTERMOST_INTERCEPTOR, ...others, ours];
   // Over HTTP the answer is taken from the response itself, so only other interceptors call for an outermost one.
-  const isPlainHttp = others.length === 0 && kindOf(handler) !== 'mutation' && !patternsOf(handler);
+  const isPlainHttp = others.length === 0 && kindOf(handler) !== 'mutation';
   return isPlainHttp ? [ours] : [OUTERMOST_INTERCEPTOR, ...others, ours];
 }
 
@@ -58,17 +62,19 @@ export class Routes {
 
   constructor(
     readonly coordinator: Coordinator,
+    readonly microservices: Microservices,
     private readonly config: ApplicationConfig,
     @Inject(SETTINGS) private readonly settings: Settings,
   ) {}
 
   /** Called as Nest builds a handler's chain. One inherited handler can belong to several classes. */
-  prepare(type: Type, handler: Handler, hasOuterInterceptors: boolean): void {
+  prepare(type: Type, handler: Handler, hasOuterInterceptors: boolean): Route {
     const method = methodBehind(type, handler);
     const byClass = this.byHandler.get(method) ?? new Map<object, Route>();
     const route = byClass.get(type.prototype as object) ?? this.create(type, handler, hasOuterInterceptors);
     patchApply(handler, aroundHandler);
     this.byHandler.set(handler, byClass.set(type.prototype as object, route)).set(method, byClass);
+    return route;
   }
 
   /** Throws where the call cannot be protected, so that its handler does not run. */
@@ -115,8 +121,11 @@ export class Routes {
       versioning: this.config.getVersioning(),
       version: metadata(NEST_METADATA.version, handler) ?? metadata(NEST_METADATA.version, type),
     });
+    const patterns = patternsOf(handler);
+    const messages = patterns && new MessageHandler(this.microservices, settings, patterns, isEventHandler(handler));
     return {
       settings,
+      messages,
       isGuarded: isGuarded(type, handler, this.config),
       host: hostOf(type),
       // One method can be a route and a message handler.
@@ -124,7 +133,7 @@ export class Routes {
         const transport = context.getType<string>();
         if (transport === 'http') return httpAdapter(context, subscriber, http);
         if (transport === 'graphql') return graphqlAdapter(context, subscriber, settings);
-        return messageAdapter(context, subscriber, settings, patternsOf(handler)!);
+        return messages!.adapterFor(context, subscriber);
       },
     };
   }

@@ -39,6 +39,8 @@ export interface Call {
   payload(): string | Promise<string>;
   /** How 0.1.0 named this call, where that differs. If it has left a record under that name, that record is used. */
   formerName?(): { route?: string; suppliedKey?: unknown } | undefined;
+  /** Where the call reaches other handlers with the same `route()`: a route that this handler has to itself. */
+  ownRoute?(): string | undefined;
 }
 
 /** How a call's answer is recorded, replayed and sent. It reports facts to the execution, and decides nothing. */
@@ -47,6 +49,8 @@ export interface Responder extends Caller {
   isAnswered(): boolean;
   /** Starts recording. The observer hears how the handler ends. */
   record(execution: Execution): Partial<Observer<unknown>>;
+  /** The call is neither refused nor replayed, and its pipes are about to run. */
+  onAdmitted?(): void;
   /** Calls the handler through `operation.callHandler`, once the pipes have made its arguments. */
   callHandler(operation: RunningOperation, handler: (args: unknown[]) => unknown, args: unknown[]): unknown;
   /** Passes the handler's result on to the outer interceptors. */

@@ -9,6 +9,8 @@ export interface CallerSource {
   user?: unknown;
   raw?: { user?: unknown };
   headers?: IncomingHttpHeaders;
+  /** A gRPC call's headers. They are compared as HTTP's are, but none of them is in the fingerprint. */
+  metadata?: IncomingHttpHeaders;
   hostname?: string;
   /** A user that a guard may have put on a message, or its sender. It must match, but is not trusted as the scope. */
   claimedUser?: unknown;
@@ -65,6 +67,12 @@ export function furtherTraits(caller: CallerSource | undefined, host: string | u
   if (caller) {
     traits.push(...(isGuest(caller) ? credentialHeaders(caller.headers, keyHeader) : tenantIds(userOf(caller))));
     traits.push(...tenantIds(caller.claimedUser));
+    if (caller.metadata && isGuest(caller)) {
+      traits.push(
+        ['metadata', traitsOf({ headers: caller.metadata })],
+        ...credentialHeaders(caller.metadata, keyHeader),
+      );
+    }
   }
   return traits
     .map(([name, value]) => `${JSON.stringify(name)}:${trait(value)}`)

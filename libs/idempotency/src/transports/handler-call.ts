@@ -14,6 +14,7 @@ export function runInOperation(
   context: ExecutionContext,
   next: CallHandler,
 ): Observable<unknown> {
+  responder.onAdmitted?.();
   operation.awaitedCall = {
     handler: context.getHandler(),
     around: (call, args) => responder.callHandler(operation, call, args),

@@ -9,6 +9,9 @@ import { fingerprintOf, parseKey, recordId, routeIdentity, scopeText, traitsDige
 import type { Call, HandlerInfo } from './adapter.js';
 import { type CallerSource, callerTraits, defaultScope, furtherTraits, isGuest } from './caller.js';
 
+/** Goes into the traits of a record that is one handler's own, though others get the same message. */
+const OWN_RECORD = ';own';
+
 /** Works out which record a call is for, and what a retry must match. Resolves to nothing for a call that runs unprotected. */
 export async function identify(
   context: ExecutionContext,
@@ -38,10 +41,10 @@ export async function identify(
   const payload = typeof data === 'string' ? data : await data;
   const description = settings.describe && (await descriptionOf(route, () => settings.describe!(context)));
 
-  const identityOf = (routeName: string, keyName: string): Identity => ({
+  const identityOf = (routeName: string, keyName: string, mark = ''): Identity => ({
     id: recordId(scope, routeIdentity(routeName), keyName),
     fingerprint: fingerprintOf(keyName, caller ? callerTraits(caller) : '', payload),
-    traits: traitsDigest(keyName, furtherTraits(caller, handler.host, settings.header)),
+    traits: traitsDigest(keyName, furtherTraits(caller, handler.host, settings.header) + mark),
     // A scope that the app gives may be a secret.
     profile: newProfile(settings, routeName, keyName, caller && scope, description),
   });
@@ -52,7 +55,14 @@ export async function identify(
     const attempt = new Attempt(identityOf(former.route ?? route, formerKey), settings);
     if (await records.peek(attempt.key)) return attempt;
   }
-  return new Attempt(identityOf(route, key), settings);
+  const usual = new Attempt(identityOf(route, key), settings);
+  const ownRoute = call.ownRoute?.();
+  if (ownRoute === undefined) return usual;
+
+  // A record without the mark is from when the handlers shared it. Any of them may have run, so it counts for all.
+  const own = new Attempt(identityOf(ownRoute, key, OWN_RECORD), settings);
+  const shared = await records.peek(usual.key);
+  return shared && shared.traits !== own.traits ? usual : own;
 }
 
 function scopeOf(caller: CallerSource | undefined, needsUser: boolean, route: string): string | undefined {

@@ -1,0 +1,80 @@
+// Touches: `ack`, `nack`, `reject`, `ackAll` and `nackAll` of an amqplib channel on which the app acks by hand.
+// Why: RabbitMQ closes a channel on which a delivery is settled twice, and Nest does not open it again. Both the app
+// and this package settle deliveries, so the first call counts and a second one is dropped.
+// If it does not take: it cannot fail to, since the methods are replaced on the object that the handlers are given.
+
+export type Settlement = 'ack' | 'reject' | 'requeue';
+
+export interface AmqpMessage {
+  readonly fields: { readonly deliveryTag: number };
+  readonly properties: { readonly headers?: Record<string, unknown> };
+}
+
+export interface AmqpChannel {
+  ack(message: AmqpMessage, allUpTo?: boolean): void;
+  nack(message: AmqpMessage, allUpTo?: boolean, requeue?: boolean): void;
+  reject(message: AmqpMessage, requeue?: boolean): void;
+  ackAll(): void;
+  nackAll(requeue?: boolean): void;
+}
+
+/** Hears of each call that would settle a delivery, whether it is the first or not. */
+type Listener = (settlement: Settlement) => void;
+
+const guards = new WeakMap<AmqpChannel, ChannelGuard>();
+
+/** As in amqplib, a delivery is requeued unless `requeue` is `false`. */
+const negative = (requeue: boolean | undefined): Settlement =>
+  requeue === undefined || requeue ? 'requeue' : 'reject';
+
+/** Lets each delivery of one channel be settled once. */
+export class ChannelGuard {
+  /** By `fields`, which a copy of the message shares. */
+  private readonly listeners = new WeakMap<object, Listener>();
+  private readonly settled = new WeakMap<object, Settlement>();
+  private latestTag = 0;
+  /** One call can settle all deliveries up to a tag. */
+  private settledUpTo = 0;
+
+  private constructor(channel: AmqpChannel) {
+    const [ack, nack, reject] = [channel.ack.bind(channel), channel.nack.bind(channel), channel.reject.bind(channel)];
+    const [ackAll, nackAll] = [channel.ackAll.bind(channel), channel.nackAll.bind(channel)];
+    channel.ack = (message, allUpTo) => this.once(message, 'ack', allUpTo, () => ack(message, allUpTo));
+    channel.nack = (message, allUpTo, requeue) =>
+      this.once(message, negative(requeue), allUpTo, () => nack(message, allUpTo, requeue));
+    channel.reject = (message, requeue) => this.once(message, negative(requeue), false, () => reject(message, requeue));
+    channel.ackAll = () => this.all(ackAll);
+    channel.nackAll = (requeue) => this.all(() => nackAll(requeue));
+  }
+
+  static of(channel: AmqpChannel): ChannelGuard {
+    if (!guards.has(channel)) guards.set(channel, new ChannelGuard(channel));
+    return guards.get(channel)!;
+  }
+
+  watch({ fields }: AmqpMessage, listener: Listener): void {
+    this.listeners.set(fields, listener);
+    this.latestTag = Math.max(this.latestTag, fields.deliveryTag);
+  }
+
+  isSettled({ fields }: AmqpMessage): boolean {
+    return this.settled.has(fields) || fields.deliveryTag <= this.settledUpTo;
+  }
+
+  isRequeued({ fields }: AmqpMessage): boolean {
+    return this.settled.get(fields) === 'requeue';
+  }
+
+  private once(message: AmqpMessage, settlement: Settlement, allUpTo: boolean | undefined, send: () => void): void {
+    this.listeners.get(message.fields)?.(settlement);
+    if (this.isSettled(message)) return;
+    send();
+    this.settled.set(message.fields, settlement);
+    if (allUpTo) this.settledUpTo = message.fields.deliveryTag;
+  }
+
+  private all(send: () => void): void {
+    send();
+    this.settledUpTo = this.latestTag;
+  }
+}

@@ -1,0 +1,38 @@
+/** How one handler is done with one message. */
+export type Ending =
+  /** The handler ran, so whether the message is acked is up to the app. */
+  | 'handled'
+  /** There is nothing left to do for it: it was a duplicate, or its sender has been told of the refusal. */
+  | 'answered'
+  | 'refused'
+  /** It could not be handled yet, and should come again. */
+  | 'postponed';
+
+/** One handler's part in a message that a broker is waiting to hear about. */
+export interface Delivery {
+  /** Whether the message will come again if it is postponed now. */
+  readonly canRedeliver: boolean;
+  /** How long to hold it before it is postponed, in milliseconds. */
+  readonly pause: number;
+  /** Whether the broker delivers it again when the handler throws. */
+  readonly redeliversOnError?: true;
+  /** Whether the handler has said, other than by throwing, that it could not handle the message. */
+  readonly isTurnedDown?: boolean;
+  /** Calls the handler. */
+  run?(action: () => void): void;
+  end(ending: Ending, error?: Error): void;
+}
+
+/** What differs from one transport to the next. `Context` is what `@Ctx()` gives a handler. */
+export interface Broker<Context = never> {
+  /** A method that only this transport's context has. */
+  readonly mark: string;
+  /** The transport's own headers. */
+  headers(context: Context): Record<string, unknown> | undefined;
+  /** Whether the context shows that nobody waits for a reply. */
+  isEvent?(context: Context, isEventHandler: boolean): boolean;
+  /** For a transport that gives a message to every subscription that matches it. */
+  readonly matches?: (pattern: string, subject: string) => boolean;
+  /** Nothing where the broker forgets a message once it has sent it. */
+  delivery?(context: Context): Delivery | undefined;
+}

@@ -1,0 +1,24 @@
+import type { Broker } from './broker.js';
+import { GRPC } from './grpc.js';
+import { KAFKA } from './kafka.js';
+import { MQTT } from './mqtt.js';
+import { NATS } from './nats.js';
+import { RABBITMQ } from './rabbitmq.js';
+import { REDIS, TCP } from './redis-and-tcp.js';
+
+const BROKERS: readonly Broker[] = [RABBITMQ, KAFKA, NATS, MQTT, REDIS, GRPC];
+
+/** Goes by the context's methods, so that no broker's package is loaded. A custom transport counts as TCP. */
+export function brokerOf(context: object): Broker<object> {
+  return (BROKERS.find(({ mark }) => mark in context) ?? TCP) as Broker<object>;
+}
+
+/** Header names are compared without case. A header that is repeated gives an array, which is no valid key. */
+export function headerOf(headers: Record<string, unknown> | undefined, name: string): unknown {
+  const wanted = name.toLowerCase();
+  const given = Object.entries(headers ?? {}).flatMap(([found, value]) =>
+    found.toLowerCase() === wanted ? value : [],
+  );
+  if (given.length > 1) return given;
+  return Buffer.isBuffer(given[0]) ? given[0].toString() : given[0];
+}

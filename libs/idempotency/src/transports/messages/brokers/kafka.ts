@@ -1,0 +1,27 @@
+import { holdOffset } from '../../../patches/kafka-redelivery.js';
+import type { Broker } from './broker.js';
+
+interface KafkaContext {
+  getMessage(): { headers?: Record<string, unknown> };
+}
+
+export const KAFKA: Broker<KafkaContext> = {
+  mark: 'getPartition',
+
+  headers: (context) => context.getMessage().headers,
+
+  isEvent(context, isEventHandler) {
+    const { headers } = context.getMessage();
+    return isEventHandler || !headers?.kafka_correlationId || !headers.kafka_replyTopic;
+  },
+
+  /** The offset moves on unless the handler throws. kafkajs then backs off by itself. */
+  delivery: (context) => ({
+    canRedeliver: true,
+    pause: 0,
+    redeliversOnError: true,
+    end(ending, error) {
+      if (ending === 'postponed') holdOffset(context, error!);
+    },
+  }),
+};

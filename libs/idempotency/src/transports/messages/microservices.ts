@@ -1,0 +1,42 @@
+import type * as nest from '@nestjs/microservices';
+import { watchKafkaEvents } from '../../patches/kafka-redelivery.js';
+import { watchHandAckedDeliveries } from '../../patches/rabbitmq-server.js';
+import { watchEvents } from '../../patches/server-events.js';
+import { followDelivery } from './brokers/rabbitmq.js';
+import { Subscriptions } from './subscriptions.js';
+import { UnknownOutcomes } from './unknown-outcomes.js';
+import { WaitingEvents } from './waiting-events.js';
+
+let loaded: typeof nest | undefined;
+
+/** What the message handlers of one app share. */
+export class Microservices {
+  readonly subscriptions = new Subscriptions();
+  readonly waitingEvents = new WaitingEvents();
+  readonly unknownOutcomes = new UnknownOutcomes();
+
+  /** Runs before Nest gives the handlers to its servers. An app that protects no message handler loads nothing. */
+  async load(): Promise<void> {
+    if (this.subscriptions.isEmpty) return;
+    const library = await importMicroservices();
+    if (loaded) return;
+    loaded = library;
+    watchEvents(library.Server, library.ServerTCP);
+    watchKafkaEvents(library.ServerKafka);
+    watchHandAckedDeliveries(library.ServerRMQ, library.RmqContext, followDelivery);
+  }
+}
+
+/** A microservice hides every error but an `RpcException` from its caller. */
+export function rpcException(content: string | object): Error {
+  return new loaded!.RpcException(content);
+}
+
+/** Bundlers take an import inside `try` for an optional one. */
+async function importMicroservices(): Promise<typeof nest> {
+  try {
+    return await import('@nestjs/microservices');
+  } catch (cause) {
+    throw new Error('@Idempotent() is on a message handler, but @nestjs/microservices cannot be loaded.', { cause });
+  }
+}
