@@ -5,7 +5,6 @@ import type { Node, StoredField } from './from-snapshot.js';
 import { AS_JSON, hasToJson, type Reader } from './readers.js';
 
 export { fromSnapshot } from './from-snapshot.js';
-export { AS_JSON as PLAIN, type Reader as Lens, reviveJson as revivePlain } from './readers.js';
 
 const MAX_DEPTH = 1000;
 
