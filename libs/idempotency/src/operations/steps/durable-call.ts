@@ -1,5 +1,5 @@
 import type { Ended, MethodCall, Progress } from '../../records/progress.js';
-import { restoreResult } from '../../records/result.js';
+import { restoreResult, storeArguments } from '../../records/result.js';
 import { storeError } from '../../records/stored-error.js';
 import { isFinalByDefault, isFinalStatus, type Settings } from '../../settings.js';
 import { inScope, type Scope } from '../scope.js';
@@ -78,7 +78,7 @@ export class DurableCall {
     const { gate, journal, settings } = this.context;
     const { lease, maxRunTime, resumeWithin } = settings;
     gate.assertOpen();
-    const { result, unstorable } = endedWith(args, this.context.history);
+    const { result, unstorable } = endedWith(args, this.context.history, storeArguments);
     if (!result)
       throw new TypeError(`The arguments of the durable method ${JSON.stringify(name)} cannot be kept: ${unstorable}`);
     this.method = {

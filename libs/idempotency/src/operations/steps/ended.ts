@@ -1,15 +1,19 @@
 import { messageOf, StepResultError } from '../../errors.js';
 import type { Ended } from '../../records/progress.js';
-import { restoreResult, storeResult } from '../../records/result.js';
+import { restoreResult, type StoredResult, storeResult } from '../../records/result.js';
 import { restoreError } from '../../records/stored-error.js';
 import type { History } from './history.js';
 
 const MAX_BYTES = 16 * 2 ** 20;
 
 /** What is kept of work that has succeeded. It never throws, since the work must not run again. */
-export function endedWith(value: unknown, { bytes }: History): Ended {
+export function endedWith<Value>(
+  value: Value,
+  { bytes }: History,
+  store: (value: Value) => StoredResult = storeResult,
+): Ended {
   try {
-    const result = storeResult(value);
+    const result = store(value);
     if (bytes + Buffer.byteLength(result.json) <= MAX_BYTES) return { result };
     return { unstorable: 'the steps of one operation hold at most 16 MiB' };
   } catch (error) {
