@@ -247,6 +247,16 @@ function twoReleases({ store, ...config }) {
       expect([answer.status, effectsOf(key)]).toEqual([422, ['charge', 'ship', 'refund']]);
     });
 
+    it.each([
+      ['a key with parameters', 'plain', `"${randomUUID()}";a=1`, {}, 201],
+      ['a HEAD', 'report', randomUUID(), { method: 'HEAD', body: null }, 200],
+    ])('is the record of %s, which it would look for under another name', async (_, route, key, request, status) => {
+      const answer = await post('new', route, key, request);
+      expect([answer.status, (await post('old', route, key, request)).status]).toEqual([status, 500]);
+      expectReplay(await post('new', route, key, request), answer);
+      expect(effectsOf(key)).toEqual(['charge']);
+    });
+
     it('is a final failure outside HTTP', async () => {
       const key = randomUUID();
       expect((await post('new', 'job', key, { plan: 'give up' })).json).toEqual({ error: 'The account is closed.' });

@@ -2,6 +2,7 @@ import type { ExecutionContext } from '@nestjs/common';
 import { KeyMissingError, ScopeUnknownError } from '../errors.js';
 import { logger } from '../logger.js';
 import { Attempt, type Identity } from '../operations/attempt.js';
+import { hasFormerRecord } from '../operations/former-name.js';
 import { descriptionOf, newProfile } from '../operations/profile.js';
 import type { RecordStore } from '../operations/record-store.js';
 import { canonical } from '../records/canonical.js';
@@ -53,7 +54,8 @@ export async function identify(
   if (former) {
     const formerKey = settings.key || former.suppliedKey === undefined ? key : parseKey(former.suppliedKey);
     const attempt = new Attempt(identityOf(former.route ?? route, formerKey), settings);
-    if (await records.peek(attempt.key)) return attempt;
+    const isRenamed = formerKey !== key || (former.route ?? route) !== route;
+    if (isRenamed && (await hasFormerRecord(records, attempt))) return attempt;
   }
   const usual = new Attempt(identityOf(route, key), settings);
   const ownRoute = call.ownRoute?.();
