@@ -6,8 +6,9 @@ import { spawnApp } from '../support/process.mjs';
 import { startPostgres, startRedis } from '../support/servers.mjs';
 
 const REQUESTS = 200_000;
+const PATHS = ['/plain', '/plain', '/plain', '/steps', '/durable'];
 const TTL = 3000;
-/** Five bytes for each request: less than any object that could be left behind. */
+/** Five bytes for each request, or 25 for each durable one: less than a record, a step or a timer that is left behind. */
 const TOLERANCE = REQUESTS * 5;
 
 async function heapAfter(app, round, requests) {
@@ -15,8 +16,9 @@ async function heapAfter(app, round, requests) {
   let sent = 0;
   async function client() {
     while (sent < requests) {
+      const path = PATHS[sent % PATHS.length];
       const headers = { 'content-type': 'application/json', 'idempotency-key': `${round}-${sent++}` };
-      const outgoing = request({ host: '127.0.0.1', port: app.port, method: 'POST', path: '/charges', headers, agent });
+      const outgoing = request({ host: '127.0.0.1', port: app.port, method: 'POST', path, headers, agent });
       const [response] = await once(outgoing.end('{"amount":4900}'), 'response');
       if (response.statusCode !== 201) throw new Error(`A request got ${response.statusCode}.`);
       await once(response.resume(), 'end');
