@@ -1,0 +1,71 @@
+import { expect, it } from 'vitest';
+import { type Facts, ruleFor, RULES } from './outcome.js';
+
+const QUIET = {
+  handler: 'running',
+  response: 'pending',
+  isBusy: false,
+  isStepUnsure: false,
+  hasEffect: false,
+} as const;
+
+/** One case for each row of the table, in its order. */
+const CASES: [string, Partial<Facts>, string][] = [
+  ['an answer is stored, effects or not', { handler: 'returned', response: 'final', hasEffect: true }, 'store'],
+  ['a final error that a filter turns into a 502 is stored', { handler: 'threwFinal', response: 'failure' }, 'store'],
+  ['a handler that outlives a timeout keeps its key', { response: 'foreign' }, 'wait'],
+  ['a parallel step keeps the key after a failure', { handler: 'threwFailure', isBusy: true }, 'wait'],
+  ["a pipe's rejection frees the key", { handler: 'notCalled', response: 'final' }, 'free'],
+  ['safeToRetry() outranks an effect', { handler: 'threwSafe', hasEffect: true, isStepUnsure: true }, 'free'],
+  ['OutcomeUnknownError holds the key', { handler: 'threwUnknown' }, 'unknown'],
+  ['a failure in mid-response holds the key', { handler: 'threwFailure', response: 'broken' }, 'unknown'],
+  ['a success that a timeout has replaced holds the key', { handler: 'returned', response: 'foreign' }, 'unknown'],
+  ['a success that an interceptor retries holds the key', { handler: 'returned', response: 'retried' }, 'unknown'],
+  ['an error waits for the status that the filters give it', { handler: 'threwUnjudged' }, 'wait'],
+  ["a step's doubt holds the key", { handler: 'threwFailure', isStepUnsure: true }, 'unknown'],
+  [
+    'a 5xx after an effect holds the key',
+    { handler: 'threwUnjudged', response: 'failure', hasEffect: true },
+    'unknown',
+  ],
+  ['a 5xx with no effect frees the key', { handler: 'threwFailure', response: 'foreign' }, 'free'],
+];
+
+it.each(CASES.map((row, index) => [...row, index] as const))('%s', (_, facts, outcome, index) => {
+  const rule = ruleFor({ ...QUIET, ...facts });
+  expect([rule.outcome, RULES.indexOf(rule)]).toEqual([outcome, index]);
+});
+
+it('has a case for every row', () => {
+  expect(CASES).toHaveLength(RULES.length);
+});
+
+it('frees no key while work runs or after an effect, and stores no response but the handler’s, whatever the facts', () => {
+  const handlers = [
+    'running',
+    'notCalled',
+    'returned',
+    'threwFinal',
+    'threwFailure',
+    'threwUnjudged',
+    'threwSafe',
+    'threwUnknown',
+  ] as const;
+  const responses = ['pending', 'final', 'failure', 'earlyFailure', 'foreign', 'broken', 'retried'] as const;
+  const all = handlers.flatMap((handler) =>
+    responses.flatMap((response) =>
+      [0, 1, 2, 3, 4, 5, 6, 7].map((bits) => ({
+        handler,
+        response,
+        isBusy: !!(bits & 1),
+        isStepUnsure: !!(bits & 2),
+        hasEffect: !!(bits & 4),
+      })),
+    ),
+  );
+  const leadingTo = (outcome) => all.filter((facts) => ruleFor(facts).outcome === outcome);
+  const isExcused = ({ handler }) => handler === 'notCalled' || handler === 'threwSafe';
+  expect(leadingTo('free').filter((facts) => facts.isBusy || facts.handler === 'running')).toEqual([]);
+  expect(leadingTo('free').filter((facts) => (facts.hasEffect || facts.isStepUnsure) && !isExcused(facts))).toEqual([]);
+  expect(new Set(leadingTo('store').map(({ response }) => response))).toEqual(new Set(['final', 'failure']));
+});

@@ -1,0 +1,125 @@
+import { Controller, Injectable, Post, Scope, UseGuards } from '@nestjs/common';
+import { APP_GUARD } from '@nestjs/core';
+import { ThrottlerGuard, ThrottlerModule } from '@nestjs/throttler';
+import { Idempotent } from 'nestjs-idempotent';
+import { expect, it, vi } from 'vitest';
+import { boot, expectError, expectReplay, newCharge, onPlatforms, route } from '../support/app.js';
+import { tenantIds } from '../../libs/idempotency/src/transports/trait-names.js';
+
+class MerchantGuard {
+  canActivate = (context) => Boolean((context.getArgByIndex(0).merchant = 'someone'));
+}
+@Injectable({ scope: Scope.REQUEST })
+class PerRequestGuard {
+  canActivate() {
+    return true;
+  }
+}
+
+onPlatforms((platform) => {
+  it.each([
+    ['on the method', { use: [UseGuards(new MerchantGuard())] }, {}],
+    ['on the app', {}, { setup: (app) => app.useGlobalGuards(new MerchantGuard()) }],
+    [
+      'that is request-scoped',
+      {},
+      { providers: [{ provide: APP_GUARD, useClass: PerRequestGuard, scope: Scope.REQUEST }] },
+    ],
+  ])('pools no callers behind a guard %s that leaves no user', async (_, settings, extra) => {
+    const handler = vi.fn(newCharge);
+    const start = (options) => boot({ platform, controllers: [route(handler, { ...settings, options })], ...extra });
+    const { post, errors } = await start({});
+    expectError(await post(), 500, 'scope_unknown');
+    expect([handler.mock.calls, errors()]).toEqual([[], [expect.stringMatching(/"scope".*allowGuests/)]]);
+    expect((await post({ user: 'alice' })).status).toBe(201);
+    for (const options of [{ allowGuests: true }, { scope: () => 'merchant' }])
+      expect((await (await start(options)).post()).status).toBe(201);
+  });
+
+  it('serves guests behind a ThrottlerGuard, or one derived from it', async () => {
+    @Injectable()
+    class ByProxy extends ThrottlerGuard {}
+    const imports = [ThrottlerModule.forRoot([{ ttl: 1000, limit: 100 }])];
+    const providers = [{ provide: APP_GUARD, useClass: ByProxy }];
+    const { post } = await boot({
+      platform,
+      imports,
+      providers,
+      controllers: [route(newCharge, { use: [UseGuards(ThrottlerGuard)] })],
+    });
+    expect((await post()).status).toBe(201);
+  });
+
+  async function expectApart(post, key, one, other, none) {
+    const first = await post({ key, ...one });
+    expectReplay(await post({ key, ...one }), first);
+    for (const stranger of [other, none]) expectError(await post({ key, ...stranger }), 422, 'key_reused');
+    await post({ key: `${key} 2`, ...none });
+    expectError(await post({ key: `${key} 2`, ...one }), 422, 'key_reused');
+  }
+
+  it('keeps guests apart by every header that may name them', async () => {
+    const { post } = await boot({ platform, controllers: [route(newCharge)] });
+    const names =
+      'apikey x-auth-token x-client-secret x-session-id x-auth x-authorization x-tenant x-org-id openai-organization x-organisation stripe-account x-merchant-id';
+    for (const name of names.split(' '))
+      await expectApart(post, name, { headers: { [name]: 'a' } }, { headers: { [name]: 'b' } }, {});
+  });
+
+  it('lets the headers change that change on an honest retry', async () => {
+    const { post } = await boot({ platform, options: { header: 'X-Request-Key' }, controllers: [route(newCharge)] });
+    const names =
+      'x-idempotency-key x-csrf-token x-xsrf-token x-recaptcha-token x-token-nonce x-trace-token sec-session-id proxy-authorization x-vercel-oidc-token x-request-id x-author';
+    const send = (value, key) =>
+      post({
+        key: null,
+        headers: { ...Object.fromEntries(names.split(' ').map((name) => [name, value])), 'x-request-key': key },
+      });
+    const first = await send('a', 'k');
+    expectReplay(await send('b', '"k"'), first);
+  });
+
+  it('keeps users apart by any usual spelling of their organisation, and by its id alone', async () => {
+    const { post } = await boot({ platform, controllers: [route(newCharge)] });
+    const user = (fields) => ({ user: { id: 1, ...fields } });
+    for (const name of 'tenant_id tenantID org_id organizationId organisation_id workspaceId company_id accountId tid tenant custom:tenant_id'.split(
+      ' ',
+    ))
+      await expectApart(post, name, user({ [name]: 'a' }), user({ [name]: 'b' }), user({}));
+    await expectApart(post, 'nested', user({ account: { id: 1 } }), user({ account: { id: 2 } }), user({}));
+    const first = await post(user({ account: { id: 1, balance: 5 }, sessionId: 'a' }));
+    expectReplay(await post(user({ account: { id: 1, balance: 4 }, sessionId: 'b' })), first);
+  });
+
+  it('takes the parameters of a quoted key as no part of it', async () => {
+    const { post } = await boot({ platform, controllers: [route(newCharge)] });
+    const first = await post({ key: '"k";a=1' });
+    for (const key of ['k', '"k"', '"k"; b="x;y";c']) expectReplay(await post({ key }), first);
+    expect((await post({ key: 'k;a=1' })).headers).not.toHaveProperty('idempotent-replayed');
+  });
+});
+
+it("never replays the answer of one host's controller on another, with a custom scope too", async () => {
+  const controllers = ['a.example', 'b.example'].map((host) => {
+    @Controller({ host })
+    class Shop {
+      @Post('charges') @Idempotent({ scope: () => 'merchant' }) create() {
+        return newCharge();
+      }
+    }
+    return Shop;
+  });
+  const { post } = await boot({ controllers });
+  const first = await post({ headers: { host: 'a.example' } });
+  expectError(await post({ headers: { host: 'b.example' } }), 422, 'key_reused');
+  expectReplay(await post({ headers: { host: 'a.example' } }), first);
+});
+
+it("reads an organisation's id from a getter", () => {
+  class User {
+    get workspaceId() {
+      return 7;
+    }
+  }
+  expect(tenantIds(new User())).toEqual([['workspaceId', 7]]);
+});

@@ -1,0 +1,200 @@
+import { Agent } from 'node:http';
+import {
+  BadGatewayException,
+  BadRequestException,
+  Body,
+  NotFoundException,
+  Res,
+  UseInterceptors,
+} from '@nestjs/common';
+import axios from 'axios';
+import { currentOperation, finalFailure, LocalLockService, OutcomeUnknownError, safeToRetry } from 'nestjs-idempotent';
+import { catchError } from 'rxjs';
+import Stripe from 'stripe';
+import { describe, expect, it, vi } from 'vitest';
+import { boot, expectError, expectReplay, gate, onPlatforms, route } from '../support/app.js';
+import { startProcessor } from '../support/processor.js';
+import { unusedPort } from '../support/servers.mjs';
+
+const bug = () => Promise.reject(new Error('the order could not be saved'));
+const post = (url, init = {}) => fetch(url, { method: 'POST', ...init }).then((response) => response.text());
+
+const CLIENTS = {
+  async fetch(port, timeout) {
+    const response = await fetch(`http://127.0.0.1:${port}/v1/charges?secret=1`, {
+      method: 'POST',
+      signal: AbortSignal.timeout(timeout),
+    });
+    if (!response.ok) throw new Error('refused');
+  },
+  axios: (port, timeout) => axios.patch(`http://127.0.0.1:${port}/v1/charges?secret=1`, {}, { timeout, proxy: false }),
+  Stripe: (port, timeout) =>
+    new Stripe('sk_test', { host: '127.0.0.1', port, protocol: 'http', timeout, maxNetworkRetries: 0 }).charges.create(
+      {},
+    ),
+};
+
+async function jobs(options = {}) {
+  const [app, processor] = [await boot({ options }), await startProcessor()];
+  const run = (work, more = {}) => app.service.run<any>({ name: 'job', key: 'k', ...more }, work);
+  /** What a retry meets after `work` has failed. */
+  const after = (work, more = {}) =>
+    run(work, more).catch(() =>
+      run(() => 'free', more).catch((error) => (error instanceof OutcomeUnknownError ? 'held' : error)),
+    );
+  return { ...app, processor, run, after };
+}
+
+describe.each(Object.entries(CLIENTS))('through %s', (_, charge) => {
+  it('holds the key of work that charged and then failed, and logs the call without its path', async () => {
+    const { processor, run, errors } = await jobs();
+    await expect(run(() => charge(processor.port, 9000).then(bug))).rejects.toThrow('could not be saved');
+    await expect(run(() => charge(processor.port, 9000))).rejects.toThrow(OutcomeUnknownError);
+    expect(processor.charges).toBe(1);
+    expect(errors()[0]).toMatch(new RegExp(`\\((POST|PATCH) ${processor.url}, answered with 200\\)`));
+  });
+
+  it.each([
+    ['silence', 'held'],
+    [504, 'held'],
+    [500, 'free'],
+    [402, 'free'],
+  ] as const)('after a call that meets %s, the key is %s', async (trouble, fate) => {
+    const { processor, after } = await jobs();
+    processor.troubles.push(trouble);
+    expect(await after(() => charge(processor.port, trouble === 'silence' ? 500 : 9000))).toBe(fate);
+  });
+
+  it('frees the key if the call never connected', async () => {
+    const [{ after }, port] = [await jobs(), await unusedPort()];
+    expect(await after(() => charge(port, 9000))).toBe('free');
+  });
+});
+
+it('holds the key for a call that is still under way when the work fails', async () => {
+  const { processor, after } = await jobs();
+  expect(await after(() => Promise.all([post(processor.url), bug()]))).toBe('held');
+});
+
+it('gives each call to its own operation, also on one shared connection', async () => {
+  const { processor, after } = await jobs();
+  const httpAgent = new Agent({ keepAlive: true, maxSockets: 1 });
+  const methods = ['post', 'get', 'post', 'get', 'put', 'delete'];
+  const fates = methods.map((method, key) =>
+    after(() => axios({ method, url: processor.url, httpAgent, proxy: false }).then(bug), { key }),
+  );
+  expect(await Promise.all(fates)).toEqual(['held', 'free', 'held', 'free', 'free', 'free']);
+});
+
+it('does not count the calls of a step, a nested run() or a resumable operation', async () => {
+  const { processor, run, after } = await jobs();
+  const charge = () => post(processor.url);
+  expect(await after((operation) => operation.step('charge', charge).then(bug), { key: 1 })).toBe('free');
+  expect(await after(() => run(charge, { key: 'inner' }).then(bug), { key: 2 })).toBe('free');
+  await expect(run(() => charge().then(bug), { key: 3, resumable: true })).rejects.toThrow('could not be saved');
+  expect(await run(() => 'free', { key: 3 })).toBe('free');
+});
+
+it("does not count the store's own HTTP calls", async () => {
+  const [lock, server] = [new LocalLockService(), await startProcessor()];
+  const extend = lock.extend.bind(lock);
+  lock.extend = (...args) => post(server.url).then(() => extend(...args));
+  const { after } = await jobs({ lock });
+  expect(await after((operation) => operation.step('one', () => 1).then(bug))).toBe('free');
+});
+
+it('lets isEffect say what counts, and counts a call for which it throws', async () => {
+  const isEffect = vi.fn(({ path }) => path === '/transfer');
+  const { processor, after } = await jobs({ isEffect });
+  expect(await after(() => post(`${processor.url}/search?q=1`).then(bug), { key: 1 })).toBe('free');
+  expect(isEffect).toHaveBeenCalledWith({ method: 'POST', origin: processor.url, path: '/search' });
+  const transfer = () => post(`${processor.url}/transfer`, { method: 'PUT' }).then(bug);
+  expect(await after(transfer, { key: 2 })).toBe('held');
+  expect(await after(transfer, { key: 3, isEffect: false })).toBe('free');
+  expect(await after(transfer, { key: 4, isEffect: () => JSON.parse('{') })).toBe('held');
+});
+
+it('makes a finalFailure() the answer outside HTTP, with its name, message and code', async () => {
+  const { run } = await jobs();
+  const error = Object.assign(new RangeError('no such account'), { code: 'closed', secret: 'token' });
+  await expect(run(() => Promise.reject(finalFailure(error)))).rejects.toBe(error);
+  const later = await run(() => 'ran again').catch((thrown) => thrown);
+  expect([later.name, later.message, later.code, later.secret]).toEqual([
+    'RangeError',
+    'no such account',
+    'closed',
+    undefined,
+  ]);
+  expect(() => finalFailure('text')).toThrow('takes an error object');
+});
+
+it('gives the innermost running operation to any code below it, and throws elsewhere', async () => {
+  const { run } = await jobs();
+  const { pass, open } = gate();
+  let late;
+  await run(async (outer) => {
+    expect(currentOperation()).toBe(outer);
+    expect(await run((inner) => currentOperation() === inner && inner !== outer, { key: 'inner' })).toBe(true);
+    expect(await outer.step('one', () => currentOperation() === outer)).toBe(true);
+    late = pass().then(currentOperation);
+  });
+  open();
+  await expect(late).rejects.toThrow('No operation is running');
+  expect(currentOperation).toThrow('No operation is running');
+});
+
+onPlatforms((platform) => {
+  async function start(then, settings = {}) {
+    const processor = await startProcessor();
+    const handler = vi.fn((...args) => post(processor.url).then(() => then(...args)));
+    return { processor, handler, ...(await boot({ platform, controllers: [route(handler, settings)] })) };
+  }
+
+  it.each([
+    ['has a bug', bug, {}, 500],
+    ['throws a 502', () => Promise.reject(new BadGatewayException()), {}, 502],
+    ['sends a 503', (res) => void res.status(503).send('down'), { params: [Res()] }, 503],
+    ['sets a 429', (res) => void res.status(429), { params: [Res({ passthrough: true })] }, 429],
+  ])('does not charge again for a handler that charges and then %s', async (_, then, settings, status) => {
+    const app = await start(then, settings);
+    expect((await app.post()).status).toBe(status);
+    expectError(await app.post(), 500, 'outcome_unknown');
+    expect(app.processor.charges).toBe(1);
+  });
+
+  it('frees the key after safeToRetry(), whatever the status and the effects', async () => {
+    const app = await start(() => Promise.reject(safeToRetry(new NotFoundException())));
+    expect([(await app.post()).status, (await app.post()).status, app.processor.charges]).toEqual([404, 404, 2]);
+  });
+
+  it('stores the 500 of a finalFailure()', async () => {
+    const app = await start(() => Promise.reject(finalFailure(new Error('broken for good'))));
+    const first = await app.post();
+    expect(first.status).toBe(500);
+    expectReplay(await app.post(), first);
+  });
+
+  it("does not take the calls of a pipe or of an error reporter for the handler's", async () => {
+    const { url } = await startProcessor();
+    const validate = { transform: (body) => post(url).then(() => body) };
+    const report = UseInterceptors({
+      intercept: (_, next) => next.handle().pipe(catchError(() => post(url).then(bug))),
+    });
+    const handler = vi.fn(bug);
+    const app = await boot({ platform, controllers: [route(handler, { params: [Body(validate)], use: [report] })] });
+    expect([(await app.post()).json.code, (await app.post()).json.code, handler.mock.calls.length]).toEqual([
+      undefined,
+      undefined,
+      2,
+    ]);
+  });
+
+  it('frees the key when a pipe throws the very error that a handler threw before', async () => {
+    const error = new BadRequestException();
+    const positive = { transform: (body) => (body.amount > 0 ? body : Promise.reject(error)) };
+    const handler = vi.fn(() => 'charged').mockRejectedValueOnce(error);
+    const app = await boot({ platform, controllers: [route(handler, { params: [Body(positive)] })] });
+    await app.post({ key: 'earlier' });
+    expect([(await app.post({ body: { amount: 0 } })).status, (await app.post()).text]).toEqual([400, 'charged']);
+  });
+});

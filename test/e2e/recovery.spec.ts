@@ -1,0 +1,326 @@
+import { subscribe, unsubscribe } from 'node:diagnostics_channel';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { BadGatewayException, ConflictException, HttpException, Injectable, UseFilters } from '@nestjs/common';
+import {
+  currentOperation,
+  Durable,
+  IDEMPOTENCY_CHANNEL,
+  LocalLockService,
+  OutcomeUnknownError,
+  safeToRetry,
+} from 'nestjs-idempotent';
+import { expect, it, onTestFinished, vi } from 'vitest';
+import { boot, expectReplay, gate, route } from '../support/app.js';
+import { hang, MORTAL, untilState } from '../support/crash.js';
+import { onStores, uniqueName } from '../support/stores.js';
+
+const fails = (error) => () => Promise.reject(error);
+const outage = fails(new BadGatewayException());
+const soon = (check) => vi.waitFor(check, { timeout: 15_000, interval: 20 });
+
+/** Instances of a shop that share a store. */
+function fleet(createStore: () => any, shared: any = {}) {
+  const [charge, refund, ship] = [vi.fn((order, _key) => order), vi.fn(), vi.fn()];
+  const prefix = uniqueName();
+  const events: any[] = [];
+  const listener = (event) => events.push(event);
+  subscribe(IDEMPOTENCY_CHANNEL, listener);
+  onTestFinished(() => void unsubscribe(IDEMPOTENCY_CHANNEL, listener));
+
+  @Injectable()
+  class Checkout {
+    @Durable('checkout')
+    async pay(order) {
+      const operation = currentOperation();
+      const payment = await operation.step('charge', (key) => charge(order, key), { undo: refund });
+      await operation.step('ship', () => ship());
+      return payment;
+    }
+  }
+  const pay = (order: unknown = 'order') => new Checkout().pay(order);
+
+  async function instance({
+    handler = () => pay(),
+    options = {},
+    use = [],
+    providers = [Checkout],
+    ...module
+  }: any = {}) {
+    const controllers = [route(handler, { options: { resumable: true, ...options }, use })];
+    const app = await boot({
+      options: { lock: createStore(), prefix, recovery: { after: 100 }, ...shared, ...module },
+      controllers,
+      providers,
+    });
+    return { ...app, post: (key = 'k') => app.post({ key }) };
+  }
+  const count = (outcome) => events.filter((event) => event.outcome === outcome).length;
+  return { instance, pay, charge, refund, ship, events, count, where: { route: 'POST /charges', key: 'k' } };
+}
+
+function localFleet(shared?) {
+  const lock = new LocalLockService();
+  return fleet(() => lock, shared);
+}
+
+onStores(({ url, create }) => {
+  const onStore = (shared?) => (url === 'memory' ? localFleet(shared) : fleet(create, shared));
+
+  it('finishes a cut-off order on one of several instances, and a late retry gets its result', async () => {
+    const { instance, pay, charge, ship, count, events, where } = onStore({
+      encryption: { keys: [Buffer.alloc(32, 1)] },
+    });
+    ship.mockImplementationOnce(hang);
+    const [dying, one] = [
+      await instance({ options: MORTAL, handler: () => pay({ at: 1 }) }),
+      await instance({ handler: () => pay({ at: 2 }) }),
+    ];
+    await instance();
+    dying.post().catch(() => {});
+    await untilState(one.service, where, 'finished');
+    expect((await one.service.list()).records).toEqual([]);
+    const late = await one.post();
+    expect([late.status, late.json]).toEqual([201, { at: 1 }]);
+    expectReplay(await one.post(), late);
+    expect([charge.mock.calls.length, ship.mock.calls.length, count('recovered'), count('abandoned')]).toEqual([
+      1, 2, 1, 0,
+    ]);
+    expect(events.find(({ outcome }) => outcome === 'recovered')).toMatchObject({
+      route: where.route,
+      id: (await one.service.inspect(where))!.id,
+    });
+  });
+
+  it('reports an operation that nobody can finish once, and still stores its late answer', async () => {
+    const { instance, count, where } = onStore();
+    const { pass, open } = gate();
+    const apps = [
+      await instance({ options: MORTAL, handler: () => pass().then(() => 'late') }),
+      await instance(),
+      await instance(),
+    ];
+    const first = apps[0]!.post();
+    await soon(() => expect(count('abandoned')).toBe(1));
+    await sleep(400);
+    const lines = apps.flatMap((app) => app.errors()).filter((line) => line.includes('abandoned'));
+    expect([count('abandoned'), lines.length, (await apps[1]!.service.inspect(where))!.isAbandoned]).toEqual([
+      1,
+      1,
+      true,
+    ]);
+    open();
+    const answer = await first;
+    expectReplay(await apps[1]!.post(), answer);
+  });
+
+  it('lists unfinished operations oldest first, by state, age and key, a page at a time', async () => {
+    const { instance, ship } = onStore({ recovery: false });
+    const { pass, reached } = gate();
+    const app = await instance({ options: { describe: () => ({ amount: 4900 }) } });
+    await app.post('completed');
+    ship
+      .mockImplementationOnce(outage)
+      .mockImplementationOnce(fails(new OutcomeUnknownError()))
+      .mockImplementationOnce(pass);
+    for (const key of ['failed', 'interrupted']) await app.post(key).then(() => sleep(5));
+    app.post('running').catch(() => {});
+    await reached;
+
+    const keysOf = async (query) => (await app.service.list(query)).records.map(({ key }) => key);
+    const page = await app.service.list({ limit: 2 });
+    const rest = await app.service.list({ limit: 2, cursor: page.cursor });
+    expect([...page.records, ...rest.records].map(({ key, state }) => [key, state])).toEqual(
+      ['failed', 'interrupted', 'running'].map((state) => [state, state]),
+    );
+    expect(rest).toMatchObject({
+      cursor: undefined,
+      records: [
+        {
+          route: 'POST /charges',
+          scope: 'guest',
+          description: { amount: 4900 },
+          durable: 'checkout',
+          startedAt: expect.any(Date),
+          steps: [{ name: 'charge', result: 'order' }],
+          pending: [{ name: 'ship' }],
+        },
+      ],
+    });
+    expect([
+      await keysOf({ state: 'failed' }),
+      await keysOf({ search: 'rupt' }),
+      await keysOf({ olderThan: 3_600_000 }),
+    ]).toEqual([['failed'], ['interrupted'], []]);
+    await app.service.ping();
+  });
+});
+
+it('finishes an order after a 502, backs off, and gives it up after its attempts', async () => {
+  const { instance, ship, refund, count, where } = localFleet({ recovery: { after: 40, attempts: 3 } });
+  const times: number[] = [];
+  ship.mockImplementation(() => (times.push(performance.now()), outage()));
+  const app = await instance();
+  expect((await app.post()).status).toBe(502);
+  await soon(() => expect(count('abandoned')).toBe(1));
+  expect([times.length, times[3]! - times[2]! >= 160, refund.mock.calls]).toEqual([4, true, []]);
+
+  await expect(app.service.resume(where)).rejects.toThrow(BadGatewayException);
+  ship.mockReset();
+  await app.service.resume(where);
+  expect([(await app.service.inspect(where))!.state, count('recovered')]).toEqual(['finished', 1]);
+});
+
+it("undoes in the background, by the route's own storeIf, and a retry gets the failure", async () => {
+  const { instance, ship, refund, where } = localFleet();
+  ship.mockImplementationOnce(outage).mockImplementationOnce(fails(new HttpException('not available', 501)));
+  const app = await instance({ options: { storeIf: (status) => status <= 501 } });
+  await app.post();
+  await untilState(app.service, where, 'finished');
+  const late = await app.post();
+  expectReplay(await app.post(), late);
+  expect([late.status, refund.mock.calls.length, ship.mock.calls.length]).toEqual([501, 1, 2]);
+});
+
+const as409 = UseFilters({ catch: (_, host) => host.getArgByIndex(1).status(409).send('no') });
+
+it.each([
+  ['a 429', new HttpException('slow down', 429), []],
+  ['safeToRetry()', safeToRetry(new BadGatewayException()), []],
+  ["a filter's 409", new Error('in use'), [as409]],
+])('does not go forward after %s, but lets the client do so', async (_, error, use) => {
+  const { instance, ship, count } = localFleet();
+  ship.mockRejectedValueOnce(error);
+  const app = await instance({ use });
+  await app.post();
+  await soon(() => expect(count('abandoned')).toBe(1));
+  expect([ship.mock.calls.length, (await app.post()).status]).toEqual([1, 201]);
+});
+
+it('does not ship behind the back of a handler that went on after the failure', async () => {
+  const { instance, pay, ship, count } = localFleet();
+  ship.mockImplementationOnce(outage);
+  const app = await instance({
+    handler: () =>
+      pay().catch(() =>
+        currentOperation()
+          .step('refund', () => 1)
+          .then(outage),
+      ),
+  });
+  await app.post();
+  await soon(() => expect(count('abandoned')).toBe(1));
+  expect(ship).toHaveBeenCalledOnce();
+});
+
+it("finishes a method beside the handler's own steps, which a retry then goes on with", async () => {
+  const { instance, pay, ship, where } = localFleet();
+  ship.mockImplementationOnce(outage);
+  const [check, mail] = [vi.fn(), vi.fn(() => 'mailed')];
+  const app = await instance({
+    handler: () =>
+      currentOperation()
+        .step('check', check)
+        .then(() => pay())
+        .then(() => currentOperation().step('mail', mail)),
+  });
+  await app.post();
+  await untilState(app.service, where, 'finished');
+  expect([(await app.post()).text, check.mock.calls.length, ship.mock.calls.length]).toEqual(['mailed', 1, 2]);
+});
+
+it('leaves a record alone where the method is missing, or nothing has happened', async () => {
+  const { instance, charge, ship, count, where } = localFleet();
+  charge.mockImplementationOnce(outage);
+  ship.mockImplementationOnce(outage);
+  const old = await instance({ providers: [] });
+  await old.post('nothing happened');
+  await old.post();
+  await sleep(500);
+  await expect(old.service.resume(where)).rejects.toThrow('no durable method "checkout"');
+  await instance();
+  await untilState(old.service, where, 'finished');
+  expect([charge.mock.calls.length, count('abandoned')]).toEqual([2, 0]);
+});
+
+it('recovers a few at a time, and starts none once the app closes', async () => {
+  const { instance, ship } = localFleet();
+  const { pass, open } = gate();
+  const failing = await instance({ providers: [] });
+  ship.mockImplementation(outage);
+  for (let key = 0; key < 7; key++) await failing.post(`k${key}`);
+  ship.mockReset().mockImplementation(pass);
+  const app = await instance();
+  await soon(() => expect(ship).toHaveBeenCalledTimes(4));
+  await sleep(200);
+  const closing = app.close();
+  await sleep(50).then(open);
+  await closing;
+  expect([ship.mock.calls.length, (await failing.service.list()).records.length]).toEqual([4, 3]);
+});
+
+it('never undoes a method that has returned', async () => {
+  const { instance, pay, refund } = localFleet();
+  const app = await instance({ handler: () => pay().then(fails(new ConflictException())) });
+  expect([(await app.post()).status, refund.mock.calls]).toEqual([409, []]);
+});
+
+it('undoes a method that the handler refuses to call again', async () => {
+  const { instance, pay, ship, refund } = localFleet({ recovery: { after: 500 } });
+  ship.mockImplementationOnce(outage);
+  const check = vi.fn().mockResolvedValueOnce(1).mockRejectedValue(new ConflictException('cancelled'));
+  const app = await instance({ handler: () => check().then(() => pay()) });
+  expect([(await app.post()).status, (await app.post()).status]).toEqual([502, 500]);
+  await soon(() => expect(refund).toHaveBeenCalledOnce());
+  expect([(await app.post()).json.message, ship.mock.calls.length]).toEqual(['cancelled', 1]);
+});
+
+it('shows no custom scope and no bad description, and stores none of it in the clear or after completion', async () => {
+  const lock = new LocalLockService();
+  const { service, logs } = await boot({ options: { lock, encryption: { keys: [Buffer.alloc(32)] } } });
+  const job = { name: 'payout', key: 'order-7', scope: 'sk_live_secret', resumable: true };
+  await service.run({ ...job, description: 'for Ann' }, fails(new OutcomeUnknownError())).catch(() => {});
+  await service
+    .run({ ...job, key: 'long', description: 'x'.repeat(1024) }, fails(new OutcomeUnknownError()))
+    .catch(() => {});
+  const { records } = await service.list();
+  expect(records.map(({ scope, description }) => [scope, description])).toEqual([
+    [undefined, 'for Ann'],
+    [undefined, undefined],
+  ]);
+  expect(logs).toContainEqual(expect.stringMatching(/^warn.*1 kB/));
+  const { id } = records[0]!;
+  expect((await lock.read(`idempotency::#${id}`))!.data).not.toMatch(/payout|order-7|for Ann/);
+  await service.run(job, () => 1);
+  expect(await service.inspect({ id })).toEqual({ id, state: 'completed', status: 200 });
+});
+
+it('names each misuse', async () => {
+  const { instance, pay, charge } = localFleet();
+  const { service } = await instance();
+  const run = (work, resumable = true) => service.run<any>({ name: 'job', key: uniqueName(), resumable }, work);
+  const undoable = (operation) => operation.step('own', () => 1, { undo: () => {} });
+  await expect(pay()).rejects.toThrow('No operation is running');
+  await expect(run(() => pay(), false)).rejects.toThrow('"resumable"');
+  await expect(run((operation) => operation.step('outer', () => pay()))).rejects.toThrow('inside a step');
+  await expect(run((operation) => undoable(operation).then(() => pay()))).rejects.toThrow('undo outside');
+  await expect(run(() => pay(1n))).rejects.toThrow('arguments');
+  expect(charge).not.toHaveBeenCalled();
+  await expect(run(() => pay().then(() => pay()))).rejects.toThrow('one call');
+  await expect(run((operation) => pay().then(() => undoable(operation)))).rejects.toThrow('undo outside');
+  await expect(run((operation) => operation.db)).rejects.toThrow('atomic');
+  await expect(service.resume({ route: 'job', key: 'none' })).rejects.toThrow('no such record');
+  for (const [name, value] of Object.entries({ state: 'completed', limit: 0, olderThan: '5', cursor: 7 }))
+    await expect(service.list({ [name]: value })).rejects.toThrow(`"${name}"`);
+  await expect(instance({ recovery: { after: 0 } })).rejects.toThrow('"after"');
+});
+
+it('works with a store that cannot list, and rejects a ping that gets no answer', async () => {
+  const lock = Object.assign(new LocalLockService(), { listUnfinished: undefined, peek: undefined });
+  const { service } = await boot({ options: { lock, storeTimeout: 50, recovery: { after: 1 } } });
+  expect(
+    await Promise.all([1, 2].map((value) => service.run({ name: 'job', key: 'k' }, () => sleep(30, value)))),
+  ).toEqual([1, 1]);
+  await expect(service.list()).rejects.toThrow('no listUnfinished()');
+  vi.spyOn(lock, 'read').mockImplementation(hang);
+  await expect(service.ping()).rejects.toMatchObject({ code: 'idempotency_store_unavailable' });
+});
