@@ -258,6 +258,18 @@ it('recovers a few at a time, and starts none once the app closes', async () => 
   expect([ship.mock.calls.length, (await failing.service.list()).records.length]).toEqual([4, 3]);
 });
 
+it('gives a method its arguments as they were stored, a missing one as missing', async () => {
+  class Reports {
+    @Durable('report')
+    async make(at, format = 'pdf') {
+      return [typeof at, format];
+    }
+  }
+  const { service } = await boot({});
+  const made = service.run({ name: 'job', key: 'k', resumable: true }, () => new Reports().make(new Date(), undefined));
+  expect(await made).toEqual(['string', 'pdf']);
+});
+
 it('never undoes a method that has returned', async () => {
   const { instance, pay, refund } = localFleet();
   const app = await instance({ handler: () => pay().then(fails(new ConflictException())) });

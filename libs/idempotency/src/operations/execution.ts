@@ -52,7 +52,9 @@ export class Execution {
     }
     const isNews = this.response === 'pending' || (this.response === 'foreign' && response === 'broken');
     if (response && isNews && !this.isSettled) {
-      this.response = response === 'failure' && this.handler === 'running' ? 'earlyFailure' : response;
+      // While a step is refused or an undo is due, nothing that the handler sends is an answer.
+      const isFailure = response === 'failure' || (response === 'final' && this.replacement !== undefined);
+      this.response = !isFailure ? response : this.handler === 'running' ? 'earlyFailure' : 'failure';
       this.completion = completion;
     }
     return this.decide();
@@ -101,12 +103,12 @@ export class Execution {
     return this.handler === 'running' || this.handler === 'returned' ? this.operation.refusal : undefined;
   }
 
-  /** Once a step has been refused, nothing that the handler answers is an answer. */
+  /** A refused step fails the handler, whatever it has made of that. */
   private facts(): Facts {
     const { refusal, isBusy, steps, effects } = this.operation;
-    let { handler, response } = this;
+    const { response } = this;
+    let { handler } = this;
     if (refusal && handler !== 'running') handler = isOutcomeUnknown(refusal) ? 'threwUnknown' : 'threwFailure';
-    if (refusal && response === 'final') response = 'earlyFailure';
     return { handler, response, isBusy, isStepUnsure: steps.isUnsure, hasEffect: effects.first !== undefined };
   }
 

@@ -106,6 +106,8 @@ export class RunningOperation extends Operation implements StepContext {
     this.isHandlerCalled = true;
     this.awaitedCall = undefined;
     this.effects.isWatching = !this.settings.resumable;
+    // An earlier attempt has undone everything, and only its failure is left to store.
+    if (this.undo.phase === 'due' && !this.undo.couldUndo && !this.isDurable) throw this.gate.finalFailure!.error;
     const result = this.settings.atomic ? this.callAtomically(handler, head) : handler();
     return isThenable(result)
       ? Promise.resolve(result).then((value) => this.unlessRefused(value))

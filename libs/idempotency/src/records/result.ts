@@ -35,3 +35,7 @@ export function storeArguments(args: readonly unknown[]): StoredResult {
 export function restoreResult({ json, classes }: StoredResult): unknown {
   return classes ? applyNotes(fromJson(json), JSON.parse(classes) as Notes) : fromJson(json);
 }
+
+export function sizeOf({ json, classes = '' }: StoredResult): number {
+  return Buffer.byteLength(json) + Buffer.byteLength(classes);
+}

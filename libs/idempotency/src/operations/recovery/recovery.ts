@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { InProgressError, isTryLater, messageOf } from '../../errors.js';
 import type { RecoveryOptions } from '../../idempotency.options.js';
 import type { UnfinishedRecord } from '../../locks/lock.service.js';
@@ -14,6 +15,8 @@ import { Resumer } from './resumer.js';
 
 const MAX_INTERVAL = 30_000;
 const MAX_AT_ONCE = 4;
+/** Not 0, which would keep a frozen owner that wakes from renewing. */
+const MARK_LEASE = 1;
 
 /** Looks through the unfinished records now and then, and finishes or reports those whose client has not come back. */
 export class Recovery {
@@ -108,8 +111,11 @@ export class Recovery {
   private async abandon(record: OperationRecord, { key, owner, ttl }: UnfinishedRecord, reason: string): Promise<void> {
     const { data } = record.stored;
     const isFirst = await this.records.call((store) =>
-      store.takeOver(key, data, { owner, lease: 1, ttl }, data + MARKS.abandoned),
+      store.takeOver(key, data, { owner, lease: MARK_LEASE, ttl }, data + MARKS.abandoned),
     );
-    if (isFirst) alert('abandoned', this.resumer.attemptFor(record), reason);
+    if (!isFirst) return;
+    // Whoever hears the alert may act at once, so the mark's own lease has to be over.
+    await sleep(5 * MARK_LEASE);
+    alert('abandoned', this.resumer.attemptFor(record), reason);
   }
 }

@@ -1,6 +1,6 @@
 import { messageOf, StepResultError } from '../../errors.js';
 import type { Ended } from '../../records/progress.js';
-import { restoreResult, type StoredResult, storeResult } from '../../records/result.js';
+import { restoreResult, sizeOf, type StoredResult, storeResult } from '../../records/result.js';
 import { restoreError } from '../../records/stored-error.js';
 import type { History } from './history.js';
 
@@ -14,7 +14,7 @@ export function endedWith<Value>(
 ): Ended {
   try {
     const result = store(value);
-    if (bytes + Buffer.byteLength(result.json) <= MAX_BYTES) return { result };
+    if (bytes + sizeOf(result) <= MAX_BYTES) return { result };
     return { unstorable: 'the steps of one operation hold at most 16 MiB' };
   } catch (error) {
     return { unstorable: messageOf(error) };

@@ -1,4 +1,5 @@
 import { type StepCall, stepId, unfinishedCalls } from '../../records/progress.js';
+import { sizeOf } from '../../records/result.js';
 
 /** Every call of a step in this operation, by this attempt or an earlier one. */
 export class History {
@@ -28,7 +29,7 @@ export class History {
     if (call.state === 'withdrawn') calls.length = call.repeat;
     else calls[call.repeat] = call;
     this.events = Math.max(this.events, call.last);
-    if (call.result) this.bytes += Buffer.byteLength(call.result.json);
+    if (call.result) this.bytes += sizeOf(call.result);
   }
 
   all(): StepCall[] {

@@ -82,7 +82,6 @@ export class Undo {
 
   private async undo(step: StepCall, scope: Scope): Promise<void> {
     const { name } = step;
-    if (this.context.history.callsOf({ name, isUndo: true }).some(({ state }) => state === 'finished')) return;
     for (let waited = 0; !this.offers.has(name) && waited < PATIENCE; waited += POLL_INTERVAL)
       await sleep(POLL_INTERVAL);
     const undo = this.offers.get(name);
@@ -98,8 +97,8 @@ export class Undo {
   }
 
   private undoableSteps(): StepCall[] {
-    return this.context.history
-      .finishedSteps()
-      .filter(({ name, isUndo, hasUndo }) => !isUndo && (hasUndo ?? this.offers.has(name)));
+    const finished = this.context.history.finishedSteps();
+    const undone = new Set(finished.filter(({ isUndo }) => isUndo).map(({ name }) => name));
+    return finished.filter(({ name, hasUndo }) => !undone.has(name) && (hasUndo ?? this.offers.has(name)));
   }
 }

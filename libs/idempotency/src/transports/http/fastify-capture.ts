@@ -53,6 +53,7 @@ function onSend(_request: unknown, reply: FastifyReply, payload: unknown, done: 
 /** Records and replays a Fastify reply. */
 export class FastifyCapture implements ResponseCapture {
   readonly raw: ServerResponse;
+  beforeSend?: () => boolean;
   private listener?: ResponseListener;
   private replayed?: Answer;
   /** For a handler that writes to `reply.raw`. */
@@ -154,6 +155,7 @@ export class FastifyCapture implements ResponseCapture {
   private hold({ status, headers }: Head, body: string | Buffer | undefined, payload: unknown, done: Done): void {
     const { reply, route } = this;
     const finish = (replacement?: Answer | void): void => {
+      this.beforeSend?.();
       if (replacement) {
         if (payload instanceof Readable) payload.destroy();
         removeAnswerHeaders(reply, route);

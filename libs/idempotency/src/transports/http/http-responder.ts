@@ -5,12 +5,12 @@ import { isTryLater, ResponseUnavailableError } from '../../errors.js';
 import { isThenable } from '../../is-thenable.js';
 import type { Execution } from '../../operations/execution.js';
 import type { ResponseHead, RunningOperation } from '../../operations/running-operation.js';
-import { askForWholeResponse } from '../../patches/express-whole-response.js';
+import { askForWholeResponse } from '../../patches/whole-response.js';
 import type { Answer } from '../../records/answer.js';
 import type { Responder } from '../adapter.js';
 import { arrivalOf } from '../outermost-interceptor.js';
 import { FastifyCapture, type FastifyReply } from './fastify-capture.js';
-import { type HttpRequest, isExpress } from './http-request.js';
+import { type HttpRequest, isExpress, rawRequestOf } from './http-request.js';
 import type { HttpRoute } from './http-route.js';
 import { NodeCapture } from './node-capture.js';
 import { answerOf, applyAnswerHeaders, isGone, type ResponseCapture } from './response-capture.js';
@@ -55,7 +55,7 @@ export class HttpResponder implements Responder {
 
   record(execution: Execution): Partial<Observer<unknown>> {
     const { capture, route } = this;
-    if (route.traits.isGet && capture instanceof NodeCapture) capture.isNotModified = askForWholeResponse(this.request);
+    if (route.traits.isGet) capture.beforeSend = askForWholeResponse(rawRequestOf(this.request));
     if (route.traits.access !== 'none')
       this.view = new ResponseView(this.response, capture.raw, this.context.getArgByIndex(2));
     return (this.recorder = new ResponseRecorder(execution, capture, route, this.subscriber, this.view));

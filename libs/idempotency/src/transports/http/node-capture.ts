@@ -19,8 +19,7 @@ const NOT_MODIFIED: Answer = { status: 304, type: undefined, headers: undefined,
 
 /** Records a Node response, as Express sends it, by standing in front of its `write` and `end`. */
 export class NodeCapture implements ResponseCapture {
-  /** Asked once the whole response is stored. */
-  isNotModified?: () => boolean;
+  beforeSend?: () => boolean;
   private state: 'recording' | 'holding' | 'passing' = 'passing';
   private listener?: ResponseListener;
   private native!: Writes;
@@ -135,7 +134,7 @@ export class NodeCapture implements ResponseCapture {
       if (replacement) removeAnswerHeaders(raw, route);
       else if (this.isDisturbed || raw.statusCode !== status) restoreHeaders(raw, this.set, status, headers);
       if (replacement) this.sendAnswer(replacement, this.native.end, callback);
-      else if (this.isNotModified?.()) this.sendAnswer(NOT_MODIFIED, this.native.end, callback);
+      else if (this.beforeSend?.()) this.sendAnswer(NOT_MODIFIED, this.native.end, callback);
       else this.native.end(body, 'utf8', callback);
     };
     this.listener!.onEnd(status, answerOf(status, headers, body, route))

@@ -21,6 +21,8 @@ export interface ResponseListener {
 /** Where a platform's response leaves the app: after serializers and filters, before compression. */
 export interface ResponseCapture {
   readonly raw: ServerResponse;
+  /** Called once the whole response is stored. On Express, `true` sends a 304 in its place. */
+  beforeSend?: () => boolean;
   setHeader(name: string, value: string): void;
   record(listener: ResponseListener): void;
   /** Also records what is written to Node's own response, as an exception filter may do. */
