@@ -1,55 +1,72 @@
-// The app that is measured: the same routes with no protection, with this package, or with the peer.
-import { setTimeout as sleep } from 'node:timers/promises';
-import { Body } from '@nestjs/common';
-import { createApp, storeAt } from '../test/support/plain-app.mjs';
+// The app that is measured: the same routes, whatever protects them.
+import { randomUUID } from 'node:crypto';
+import { Body, Headers } from '@nestjs/common';
+import { toDictionaryMode } from '../dist/esm/patches/dictionary-mode.js';
+import { createApp } from '../test/support/plain-app.mjs';
 import { serveParent } from '../test/support/process.mjs';
+import { SUBJECTS } from './subjects.mjs';
 
-const { subject, platform, url, countsCalls } = JSON.parse(process.argv[2]);
-const storeCalls = {};
-
-const SUBJECTS = {
-  none: async () => ({ imports: [], decorators: [] }),
-
-  async ours() {
-    const { IdempotencyModule, Idempotent } = await import('nestjs-idempotent');
-    const lock = await storeAt(url);
-    for (const method of countsCalls ? ['claim', 'read', 'extend', 'finish', 'remove', 'takeOver'] : []) {
-      const original = lock[method].bind(lock);
-      lock[method] = (...args) => ((storeCalls[method] = (storeCalls[method] ?? 0) + 1), original(...args));
-    }
-    return { imports: [IdempotencyModule.forRoot({ lock })], decorators: [Idempotent()] };
-  },
-
-  async peer() {
-    const { NodeIdempotencyModule, Idempotent } = await import('@node-idempotency/nestjs');
-    const module = NodeIdempotencyModule.forRootAsync({ storage: { adapter: 'redis', options: { url } } });
-    return { imports: [module], decorators: [Idempotent({ enforceIdempotency: true })] };
-  },
-};
+const config = JSON.parse(process.argv[2]);
+const {
+  imports,
+  providers,
+  decorators = [],
+  checkoutDecorators = [],
+  checkout,
+} = await SUBJECTS[config.subject](config);
 
 let charges = 0;
 const charge = (body) => ({ id: `ch_${++charges}`, paid: true, ...body });
-const slow = (body) => sleep(body.takes).then(() => charge(body));
-const sized = ({ responseItems = 0 }) =>
-  Array.from({ length: responseItems }, (_, id) => ({ id, text: 'x'.repeat(78) }));
 
-const { imports, decorators } = await SUBJECTS[subject]();
-const routes = [charge, slow, sized].map((handler) => [handler.name, decorators, [Body()], handler]);
-const app = await createApp({ platform, imports, routes });
-app.useGlobalGuards({ canActivate: (context) => Boolean((context.getArgByIndex(0).user = { id: 'cus_1' })) });
+// Decorators leave their metadata on the function, so each route needs one of its own.
+const routes = [
+  ['charge', decorators, [Body()], (body) => charge(body)],
+  ['unprotected', [], [Body()], (body) => charge(body)],
+  ['checkout', checkoutDecorators, [Headers('idempotency-key'), Body()], (key, order) => checkout(key, order)],
+];
+const app = await createApp({ platform: config.platform, imports, providers, routes });
+app.useGlobalGuards({
+  canActivate(context) {
+    const [request, response] = context.getArgs();
+    if (config.hasDictionaryMode) for (const message of [request, response]) toDictionaryMode(message);
+    request.user = { id: 'cus_1' };
+    return true;
+  },
+});
+
+/** Resolves to the milliseconds that `action` takes. */
+async function time(action) {
+  const service = app.get((await import('nestjs-idempotent')).IdempotencyService);
+  const start = performance.now();
+  await action(service);
+  return performance.now() - start;
+}
+
+const runOnce = (service, work) => service.run({ name: 'bench', key: randomUUID(), resumable: true }, work);
 
 await serveParent(app, {
   cpu: () => process.cpuUsage().user + process.cpuUsage().system,
-  storeCalls: () => storeCalls,
 
-  /** Stores records of the benchmark's size, faster than HTTP could. */
-  async fill(count) {
-    const { IdempotencyService } = await import('nestjs-idempotent');
-    const service = app.get(IdempotencyService);
-    let key = 0;
-    const writer = async () => {
-      while (key < count) await service.run({ name: 'fill', key: key++ }, () => 'x'.repeat(190));
-    };
-    await Promise.all(Array.from({ length: 256 }, writer));
-  },
+  timeSteps: (count, isParallel) =>
+    time((service) =>
+      runOnce(service, async (operation) => {
+        const indexes = [...Array(count).keys()];
+        const step = (index) => operation.step(`step ${index}`, () => ({ index }));
+        if (isParallel) await Promise.all(indexes.map(step));
+        else for (const index of indexes) await step(index);
+      }),
+    ),
+
+  /** Leaves operations that have failed after a step. */
+  leaveUnfinished: (count) =>
+    time(async (service) => {
+      const fail = (operation) => operation.step('charge', () => 1).then(() => Promise.reject(new Error('down')));
+      await Promise.allSettled(Array.from({ length: count }, () => runOnce(service, fail)));
+    }),
+
+  timeList: (expected) =>
+    time(async (service) => {
+      const { records } = await service.list();
+      if (records.length !== expected) throw new Error(`list() found ${records.length} of ${expected} records.`);
+    }),
 });

@@ -1,25 +1,33 @@
-// npm run bench -- [--rounds 5] [section...]. Needs Linux, wrk, Redis and PostgreSQL.
+// npm run bench -- [--rounds 5] [--seconds 1] [--records 1000000] [section...]. Needs wrk, Redis and PostgreSQL.
 import { availableParallelism, machine } from 'node:os';
 import { parseArgs } from 'node:util';
 import { locate } from '../test/support/servers.mjs';
-import * as sections from './sections.mjs';
+import { SECTIONS } from './sections.mjs';
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,
-  options: { rounds: { type: 'string', default: '5' } },
+  options: {
+    rounds: { type: 'string', default: '5' },
+    seconds: { type: 'string', default: '1' },
+    records: { type: 'string', default: '1000000' },
+  },
 });
-const chosen = positionals.length > 0 ? positionals : Object.keys(sections);
-const rounds = Number(values.rounds);
-const byName = new Map(Object.entries(sections));
+const plan = Object.fromEntries(Object.entries(values).map(([name, value]) => [name, Number(value)]));
+const names = Object.keys(SECTIONS);
+const chosen = positionals.length > 0 ? positionals : names;
 
-if (!(rounds >= 1)) throw new Error('--rounds must be 1 or more.');
-if (!chosen.every((name) => byName.has(name))) throw new Error(`The sections are ${[...byName.keys()].join(', ')}.`);
+for (const [name, value] of Object.entries(plan))
+  if (!Number.isInteger(value) || value < 1) throw new Error(`--${name} must be a whole number of 1 or more.`);
+if (!chosen.every((name) => names.includes(name))) throw new Error(`The sections are ${names.join(', ')}.`);
 if (!['wrk', 'redis-server', 'initdb'].every(locate)) throw new Error('First: apt install wrk redis-server postgresql');
 
-console.log(`Node ${process.version}, ${availableParallelism()} ${machine()} cores, medians of ${rounds} rounds`);
+const system = `Node ${process.version}, ${availableParallelism()} ${machine()} cores`;
+console.log(`${system}, medians of ${plan.rounds} rounds of ${plan.seconds} s`);
 for (const name of chosen) {
-  const rows = await byName.get(name)(rounds);
+  const start = performance.now();
+  const rows = await SECTIONS[name](plan);
   const columns = Object.keys(rows[0]);
   const lines = [columns, columns.map(() => '---'), ...rows.map(Object.values)];
-  console.log(`\n## ${name}\n\n${lines.map((cells) => `| ${cells.join(' | ')} |`).join('\n')}`);
+  const table = lines.map((cells) => `| ${cells.join(' | ')} |`).join('\n');
+  console.log(`\n## ${name} (${Math.round((performance.now() - start) / 1000)} s)\n\n${table}`);
 }

@@ -1,10 +1,10 @@
 import { execFile } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
-import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { mkdirSync, writeFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import { spawnApp } from '../test/support/process.mjs';
-import { startPostgres, startRedis } from '../test/support/servers.mjs';
+import { STORES } from './stores.mjs';
 
 const SCRIPT = fileURLToPath(new URL('load.lua', import.meta.url));
 const BODY_FILE = 'build/bench-body.json';
@@ -17,81 +17,17 @@ const CHARGE = {
 };
 const REPLAYED_KEYS = 1000;
 
+mkdirSync('build', { recursive: true });
+writeFileSync(BODY_FILE, JSON.stringify(CHARGE));
+
 export const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
 
-export const spawnSubject = (config) => spawnApp(new URL('app.mjs', import.meta.url), config);
-
-/** An app with a server of its own, warmed up. */
-export async function startSubject({ subject, platform = 'fastify', store = 'redis' }) {
-  const server = subject === 'none' ? undefined : await { redis: startRedis, postgres: startPostgres }[store]?.();
-  const config = { subject, platform, url: server?.url };
-  const app = await spawnSubject(config);
-  const started = { app, server, store, config, stop: () => Promise.all([app.stop(), server?.stop()]) };
-  await load(started, { prefix: 'warm-up', seconds: 3 });
-  await load(started, { isReplay: true, seconds: 1 });
-  return started;
-}
-
-/** Microseconds, of the app and of its Redis. */
-async function cpuOf({ app, server, store }) {
-  const redis =
-    server && store === 'redis' ? Number.parseInt(readFileSync(`/proc/${server.pid}/schedstat`, 'utf8')) / 1000 : 0;
-  return redis + (await app.ask('cpu'));
-}
-
-async function load(
-  subject,
-  {
-    isReplay,
-    prefix = isReplay ? 'warm-up' : randomUUID(),
-    connections = 32,
-    seconds = 2,
-    path = 'charge',
-    body = CHARGE,
-  },
-) {
-  mkdirSync('build', { recursive: true });
-  writeFileSync(BODY_FILE, JSON.stringify(body));
-  const options = [
-    '--threads',
-    1,
-    '--connections',
-    connections,
-    '--duration',
-    seconds,
-    '--timeout',
-    10,
-    '--script',
-    SCRIPT,
-  ];
-  const args = [
-    ...options,
-    `http://127.0.0.1:${subject.app.port}/${path}`,
-    BODY_FILE,
-    prefix,
-    isReplay ? REPLAYED_KEYS : 1e12,
-  ];
-  const cpuBefore = await cpuOf(subject);
-  const { stdout } = await promisify(execFile)('wrk', args.map(String));
-  const [requests, duration, p50, p99, errors] = /RESULT (.*)/.exec(stdout)[1].split(' ').map(Number);
-  if (errors > 0) throw new Error(`${subject.config.subject} failed under load:\n${stdout}`);
-  return {
-    rate: (requests / duration) * 1e6,
-    p50: p50 / 1000,
-    p99: p99 / 1000,
-    cpu: ((await cpuOf(subject)) - cpuBefore) / requests,
-  };
-}
-
-/** Loads the subjects in turn, round after round, so that the machine's moods reach all alike. Gives each one's medians. */
-export async function compare(subjects, rounds, options = {}) {
-  const samples = subjects.map(() => []);
-  for (let round = 0; round < rounds; round++) {
-    for (const [index, subject] of subjects.entries()) samples[index].push(await load(subject, options));
-  }
-  return samples.map((own) =>
-    Object.fromEntries(Object.keys(own[0]).map((figure) => [figure, median(own.map((sample) => sample[figure]))])),
-  );
+/** An app with a server of its own. */
+async function startSubject({ subject = 'ours', platform = 'fastify', store = 'Redis', hasDictionaryMode }) {
+  const server = subject === 'none' ? undefined : await STORES[store]();
+  const config = { subject, platform, hasDictionaryMode, url: server?.url, isCluster: server?.isCluster };
+  const app = await spawnApp(new URL('app.mjs', import.meta.url), config);
+  return { app, server, name: `${subject} on ${store}`, stop: () => app.stop().then(() => server?.stop()) };
 }
 
 /** Starts the subjects, uses them and stops them. */
@@ -103,4 +39,40 @@ export async function using(configs, use) {
   } finally {
     for (const subject of subjects) await subject.stop();
   }
+}
+
+/** Latencies are in milliseconds, and `cpu` is the app's microseconds for each request. */
+export async function load({ app, name }, { seconds, isReplay = false, connections = 32, path = 'charge' }) {
+  const options = ['-t', 1, '-c', connections, '-d', seconds, '--timeout', 10, '-s', SCRIPT];
+  const keys = isReplay ? ['replayed', REPLAYED_KEYS] : [randomUUID(), 1e12];
+  const args = [...options, `http://127.0.0.1:${app.port}/${path}`, BODY_FILE, ...keys];
+  const cpuBefore = await app.ask('cpu');
+  const { stdout } = await promisify(execFile)('wrk', args.map(String));
+  const [requests, duration, p50, p99, errors] = /RESULT (.*)/.exec(stdout)[1].split(' ').map(Number);
+  if (errors > 0 || requests === 0) throw new Error(`${name} failed under load:\n${stdout}`);
+  const cpu = ((await app.ask('cpu')) - cpuBefore) / requests;
+  return { rate: (requests / duration) * 1e6, p50: p50 / 1000, p99: p99 / 1000, cpu };
+}
+
+/**
+ * Loads the subjects in turn, round after round, so that a slow moment of the machine reaches all alike, and gives each
+ * one's medians. One more round comes first and does not count: it warms the code up, and stores the keys to replay.
+ */
+export async function compare(subjects, { rounds, seconds }, options) {
+  const samples = subjects.map(() => []);
+  for (const subject of subjects) await load(subject, { seconds, ...options });
+  for (let round = 0; round < rounds; round++) {
+    for (const [index, subject] of subjects.entries())
+      samples[index].push(await load(subject, { seconds, ...options }));
+  }
+  return samples.map((own) =>
+    Object.fromEntries(Object.keys(own[0]).map((figure) => [figure, median(own.map((sample) => sample[figure]))])),
+  );
+}
+
+/** The median of the times that the app itself measures. */
+export async function timeIn({ app }, rounds, ...question) {
+  const times = [];
+  while (times.length < rounds) times.push(await app.ask(...question));
+  return median(times);
 }

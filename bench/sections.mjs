@@ -1,193 +1,167 @@
-// Each section resolves to the rows of one table.
-import { randomUUID } from 'node:crypto';
+// Each section resolves to the rows of one table. Unless it says otherwise: first requests, Fastify, 32 connections.
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Redis } from 'ioredis';
-import { compare, median, spawnSubject, using } from './measure.mjs';
+import { fill } from './fill.mjs';
+import { compare, load, timeIn, using } from './measure.mjs';
+import { askRedis, STORES } from './stores.mjs';
 
-const MODES = { first: false, replay: true };
+const PLATFORMS = ['fastify', 'express'];
+const MAIN_STORES = ['Redis', 'PostgreSQL'];
+const MODES = { first: { isReplay: false }, replay: { isReplay: true } };
+
 const ratio = (one, other) => (one / other).toFixed(2);
 const both = (one, other, digits = 0) => `${one.toFixed(digits)} / ${other.toFixed(digits)}`;
 
-export async function throughput(rounds) {
+async function rowsFor(items, rowsOf) {
   const rows = [];
-  for (const platform of ['fastify', 'express']) {
-    await using(
-      ['none', 'ours', 'peer'].map((subject) => ({ subject, platform })),
-      async (subjects) => {
-        for (const [mode, isReplay] of Object.entries(MODES)) {
-          for (const connections of [1, 32, 320]) {
-            const [none, ours, peer] = await compare(subjects, rounds, { isReplay, connections });
-            rows.push({
-              case: `${platform}, ${mode}, ${connections}`,
-              'requests/s': Math.round(ours.rate),
-              '× peer': ratio(ours.rate, peer.rate),
-              '× none': ratio(ours.rate, none.rate),
-              'p50 ms, ours / peer': both(ours.p50, peer.p50, 2),
-              'p99 ms, ours / peer': both(ours.p99, peer.p99, 1),
-              'added CPU µs, ours / peer': both(ours.cpu - none.cpu, peer.cpu - none.cpu),
-              'added CPU × peer': ratio(ours.cpu - none.cpu, peer.cpu - none.cpu),
-            });
-          }
-        }
-      },
-    );
-  }
-  return rows;
+  for (const item of items) rows.push(await rowsOf(item));
+  return rows.flat();
 }
 
-export function postgres(rounds) {
-  return using([{ subject: 'none' }, { subject: 'ours', store: 'postgres' }], async (subjects) => {
-    const rows = [];
-    for (const [mode, isReplay] of Object.entries(MODES)) {
-      const [none, ours] = await compare(subjects, rounds, { isReplay });
-      rows.push({
-        case: mode,
-        'requests/s': Math.round(ours.rate),
+/** On Redis, beside the peer and an unprotected app. */
+function throughput(plan) {
+  const cases = { ...MODES, 'first, 1 connection': { connections: 1 } };
+  return rowsFor(PLATFORMS, (platform) => {
+    const configs = ['none', 'ours', 'peer'].map((subject) => ({ subject, platform }));
+    return using(configs, (subjects) =>
+      rowsFor(Object.entries(cases), async ([name, options]) => {
+        const [none, ours, peer] = await compare(subjects, plan, options);
+        return {
+          case: `${platform}, ${name}`,
+          'requests/s': Math.round(ours.rate),
+          '× peer': ratio(ours.rate, peer.rate),
+          '× none': ratio(ours.rate, none.rate),
+          'p50 ms, ours / peer': both(ours.p50, peer.p50, 2),
+          'p99 ms, ours / peer': both(ours.p99, peer.p99, 1),
+        };
+      }),
+    );
+  });
+}
+
+/** The lead on Express that is left when the others get this package's dictionary mode too. */
+function express(plan) {
+  const others = ['peer', 'none'].flatMap((subject) => [{ subject }, { subject, hasDictionaryMode: true }]);
+  const configs = [{ subject: 'ours' }, ...others].map((config) => ({ ...config, platform: 'express' }));
+  return using(configs, (subjects) =>
+    rowsFor(Object.entries(MODES), async ([name, options]) => {
+      const [ours, peer, fasterPeer, none, fasterNone] = await compare(subjects, plan, options);
+      return {
+        case: name,
+        '× peer': ratio(ours.rate, peer.rate),
+        '× peer in dictionary mode': ratio(ours.rate, fasterPeer.rate),
         '× none': ratio(ours.rate, none.rate),
-        'p50 / p99 ms': both(ours.p50, ours.p99, 1),
-      });
-    }
-    return rows;
+        '× none in dictionary mode': ratio(ours.rate, fasterNone.rate),
+      };
+    }),
+  );
+}
+
+function stores(plan) {
+  const names = Object.keys(STORES);
+  return using([{ subject: 'none' }, ...names.map((store) => ({ store }))], async (subjects) => {
+    const [none, ...firsts] = await compare(subjects, plan);
+    const replays = await compare(subjects.slice(1), plan, MODES.replay);
+    const replicated = subjects[1 + names.indexOf('Redis with a replica')];
+    if (!(await askRedis(replicated.server, 'info', 'commandstats')).includes('cmdstat_wait'))
+      throw new Error('The store has not waited for its replica.');
+    return firsts.map((first, index) => ({
+      store: names[index],
+      'first requests/s': Math.round(first.rate),
+      '× none': ratio(first.rate, none.rate),
+      '× Redis': ratio(first.rate, firsts[0].rate),
+      'p50 / p99 ms': both(first.p50, first.p99, 1),
+      'replays/s': Math.round(replays[index].rate),
+    }));
   });
 }
 
-export async function memory() {
-  async function footprint({ server }) {
-    const redis = new Redis(server.url);
-    const state = {
-      bytes: Number(/used_memory:(\d+)/.exec(await redis.info('memory'))[1]),
-      records: await redis.dbsize(),
-    };
-    redis.disconnect();
-    return state;
-  }
-  const rows = [];
-  for (const platform of ['fastify', 'express']) {
-    await using(
-      ['ours', 'peer'].map((subject) => ({ subject, platform })),
-      async (subjects) => {
-        const before = await Promise.all(subjects.map(footprint));
-        await compare(subjects, 1, { seconds: 15 });
-        const after = await Promise.all(subjects.map(footprint));
-        const [ours, peer] = after.map(
-          ({ bytes, records }, index) => (bytes - before[index].bytes) / (records - before[index].records),
-        );
-        rows.push({ platform, 'Redis bytes per record, ours / peer': both(ours, peer), '× peer': ratio(ours, peer) });
-      },
-    );
-  }
-  return rows;
-}
-
-async function answeredAt(app, key, takes) {
-  const headers = { 'content-type': 'application/json', 'idempotency-key': key };
-  const response = await fetch(`http://127.0.0.1:${app.port}/slow`, {
-    method: 'POST',
-    headers,
-    body: JSON.stringify({ takes }),
-  });
-  if (response.status !== 201) throw new Error(await response.text());
-  await response.text();
-  return performance.now();
-}
-
-export async function duplicates() {
-  const rows = [];
-  for (const store of ['redis', 'postgres']) {
-    await using([{ subject: 'ours', store }], async ([{ app, config }]) => {
-      const other = await spawnSubject({ ...config, countsCalls: true });
-      async function race(count, takes) {
-        const key = randomUUID();
-        const before = await other.ask('storeCalls');
-        const first = answeredAt(app, key, takes);
-        await sleep(50);
-        const last = Math.max(
-          ...(await Promise.all(Array.from({ length: count }, () => answeredAt(other, key, takes)))),
-        );
-        const calls = Object.entries(await other.ask('storeCalls')).reduce(
-          (sum, [method, made]) => sum + made - (before[method] ?? 0),
-          0,
-        );
-        return { lag: last - (await first), calls: calls - count };
-      }
-      const lags = [];
-      for (let takes = 200; takes < 231; takes++) lags.push((await race(1, takes)).lag);
-      const [one, many] = [await race(1, 3000), await race(1000, 3000)];
-      rows.push({
+/** A durable method of three steps. DBOS runs only on PostgreSQL. */
+function steps(plan) {
+  return rowsFor([...MAIN_STORES, 'PostgreSQL, fsync on'], (store) =>
+    using([{ store }, ...(store === 'Redis' ? [] : [{ store, subject: 'dbos' }])], async (subjects) => {
+      for (const subject of subjects) await load(subject, { ...plan, path: 'checkout' });
+      const [ours, dbos] = await compare(subjects, plan, { path: 'checkout' });
+      return {
         store,
-        'wake-up ms': median(lags).toFixed(1),
-        'calls in 3 s beyond the claims, 1 / 1,000 waiting': both(one.calls, many.calls),
-      });
-      await other.stop();
-    });
+        'operations/s': Math.round(ours.rate),
+        'p50 / p99 ms': both(ours.p50, ours.p99, 1),
+        'DBOS operations/s': dbos ? Math.round(dbos.rate) : '',
+        '× DBOS': dbos ? ratio(ours.rate, dbos.rate) : '',
+      };
+    }),
+  );
+}
+
+/** The time of one operation with many steps. */
+function scaling({ rounds }) {
+  return rowsFor(MAIN_STORES, (store) =>
+    using([{ store }], async ([subject]) => {
+      const time = async (...args) => Math.round(await timeIn(subject, Math.min(rounds, 3), 'timeSteps', ...args));
+      await subject.app.ask('timeSteps', 500);
+      return {
+        store,
+        '100 in sequence, ms': await time(100),
+        '1,000 in sequence, ms': await time(1000),
+        '10,000 in sequence, ms': await time(10_000),
+        '500 in parallel, ms': await time(500, true),
+      };
+    }),
+  );
+}
+
+/** A route with no `@Idempotent()`. The app's first protected request switches `AsyncLocalStorage` on for all routes. */
+function unprotected(plan) {
+  return rowsFor(PLATFORMS, (platform) =>
+    using([{ subject: 'none', platform }, { platform }], async (subjects) => {
+      for (const subject of subjects) await load(subject, plan);
+      const [none, ours] = await compare(subjects, plan, { path: 'unprotected' });
+      return {
+        platform,
+        'requests/s, with / without the module': both(ours.rate, none.rate),
+        ratio: ratio(ours.rate, none.rate),
+        'added CPU µs': (ours.cpu - none.cpu).toFixed(1),
+      };
+    }),
+  );
+}
+
+/** `list()` of 100 unfinished records. */
+function listing({ rounds, records }) {
+  return rowsFor(MAIN_STORES, (store) =>
+    using([{ store }], async ([subject]) => {
+      const time = async (calls) => (await timeIn(subject, calls, 'timeList', 100)).toFixed(1);
+      await subject.app.ask('timeSteps', 0); // It leaves the completed record that is copied.
+      await fill(subject.server, records);
+      await subject.app.ask('leaveUnfinished', 100);
+      return {
+        store,
+        'completed records': records.toLocaleString('en'),
+        'first list(), ms': await time(1),
+        'later, ms': await time(rounds),
+      };
+    }),
+  );
+}
+
+function memory({ seconds }) {
+  async function footprint({ server }) {
+    await sleep(300); // The last requests end, and Redis finishes growing its tables.
+    const bytes = Number(/used_memory:(\d+)/.exec(await askRedis(server, 'info', 'memory'))[1]);
+    return { bytes, records: await askRedis(server, 'dbsize') };
   }
-  return rows;
-}
-
-export async function million(rounds) {
-  const rows = [];
-  for (const store of ['redis', 'local', 'postgres']) {
-    await using(
-      [
-        { subject: 'ours', store },
-        { subject: 'ours', store },
-      ],
-      async (subjects) => {
-        // Both do the same work first, so that they differ in their records and not in their compiled code.
-        await subjects[0].app.ask('fill', 10_000);
-        await subjects[1].app.ask('fill', 1_000_000);
-        const [few, full] = await compare(subjects, rounds, { seconds: 1 });
-        rows.push({
-          store,
-          'first requests/s, a million records / a new store': both(full.rate, few.rate),
-          ratio: ratio(full.rate, few.rate),
-        });
-      },
-    );
+  async function bytesPerRecord(subject) {
+    await load(subject, { seconds });
+    const before = await footprint(subject);
+    await load(subject, { seconds: 4 * seconds });
+    const after = await footprint(subject);
+    return (after.bytes - before.bytes) / (after.records - before.records);
   }
-  return rows;
+  return rowsFor(PLATFORMS, (platform) =>
+    using([{ platform }, { subject: 'peer', platform }], async (subjects) => {
+      const [ours, peer] = await rowsFor(subjects, bytesPerRecord);
+      return { platform, 'Redis bytes per record, ours / peer': both(ours, peer), '× peer': ratio(ours, peer) };
+    }),
+  );
 }
 
-export function size(rounds) {
-  const bodies = {
-    request: (items) => ({ items: Array.from({ length: items }, (_, id) => ({ id, text: 'x'.repeat(78) })) }),
-    response: (responseItems) => ({ responseItems }),
-  };
-  return using([{ subject: 'none' }, { subject: 'ours' }], async (subjects) => {
-    const rows = [];
-    for (const [part, bodyOf] of Object.entries(bodies)) {
-      const added = [];
-      for (const items of [1000, 10_000]) {
-        const [none, ours] = await compare(subjects, rounds, {
-          path: 'sized',
-          body: bodyOf(items),
-          connections: 4,
-          seconds: 1,
-        });
-        added.push((ours.cpu - none.cpu) / 1000);
-      }
-      rows.push({ part, 'added CPU ms, 100 kB / 1 MB': both(...added, 2), ratio: ratio(added[1], added[0]) });
-    }
-    return rows;
-  });
-}
-
-/** The same script and the same client, with the batcher and without. */
-export function lone() {
-  return using([{ subject: 'ours' }], async ([{ server }]) => {
-    const { RedisLockService } = await import('nestjs-idempotent');
-    const redis = new Redis(server.url);
-    const store = new RedisLockService(redis);
-    const ways = { batched: () => store.read('key'), direct: () => store.evaluate([['key', 'read', '', '', '']]) };
-    const times = { batched: [], direct: [] };
-    for (let call = 0; call < 20_000; call++) {
-      for (const [name, way] of Object.entries(ways)) {
-        const start = performance.now();
-        await way();
-        times[name].push((performance.now() - start) * 1000);
-      }
-    }
-    redis.disconnect();
-    return [{ 'a lone call to Redis, µs, batched / direct': both(median(times.batched), median(times.direct), 1) }];
-  });
-}
+export const SECTIONS = { throughput, express, stores, steps, scaling, unprotected, listing, memory };

@@ -101,7 +101,7 @@ export async function startRedisCluster() {
   return { nodes, stop: () => Promise.all(nodes.map((node) => node.stop())) };
 }
 
-export async function startPostgres() {
+export async function startPostgres({ fsync = 'off' } = {}) {
   const folder = newFolder(unprivileged);
   const init = [
     '--pgdata',
@@ -121,7 +121,7 @@ export async function startPostgres() {
     listen_addresses: '127.0.0.1',
     port,
     unix_socket_directories: '',
-    fsync: 'off',
+    fsync,
     max_connections: 300,
   };
   const args = ['-D', folder, ...Object.entries(settings).map(([name, value]) => `--${name}=${value}`)];
