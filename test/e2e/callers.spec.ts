@@ -36,6 +36,15 @@ onPlatforms((platform) => {
       expect((await (await start(options)).post()).status).toBe(201);
   });
 
+  it('neither uses a key nor replays for a request that a guard rejects', async () => {
+    const use = [UseGuards({ canActivate: (context) => !context.getArgByIndex(0).headers['x-revoked'] })];
+    const { post } = await boot({ platform, controllers: [route(newCharge, { use })] });
+    const statuses: number[] = [];
+    for (const revoked of ['yes', null, 'yes'])
+      statuses.push((await post({ user: 'alice', headers: { 'x-revoked': revoked } })).status);
+    expect(statuses).toEqual([403, 201, 403]);
+  });
+
   it('serves guests behind a ThrottlerGuard, or one derived from it', async () => {
     @Injectable()
     class ByProxy extends ThrottlerGuard {}

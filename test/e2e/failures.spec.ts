@@ -119,14 +119,14 @@ onPlatforms((platform) => {
   });
 
   it.each([
-    ['fails to stream', (res) => pipeline(Readable.from(['done']), rawOf(res))],
-    ['sends nothing', () => {}],
-  ])('does not run a handler again that %s to a client who has hung up', async (_, respond) => {
+    ['streams a short body', (res) => pipeline(Readable.from(['done']), rawOf(res)), { status: 201, text: 'done' }],
+    ['sends nothing', () => {}, { status: 500, json: { code: 'idempotency_outcome_unknown' } }],
+  ])('does not run a handler again that %s to a client who has hung up', async (_, respond, retried) => {
     const { pass, reached, open } = gate();
     const app = await start((res) => pass().then(() => respond(res)), { params: [Res()], options: { lease: 200 } });
     await hangUp(app, reached);
     open();
-    expect([201, 500]).toContain((await app.post()).status);
+    expect(await app.post()).toMatchObject(retried);
     expect(app.handler).toHaveBeenCalledOnce();
   });
 
@@ -135,9 +135,10 @@ onPlatforms((platform) => {
     ['a fallback', () => of('pending'), 201],
   ])('holds the key while a handler outlives a timeout that answers with %s', async (_, fallback, status) => {
     const { pass, open } = gate();
-    const app = await start(pass, { options: { wait: 100 }, use: [around(timeout({ each: 50, with: fallback }))] });
+    const app = await start(pass, { use: [around(timeout({ each: 50, with: fallback }))] });
     expect((await app.post()).status).toBe(status);
-    expect([408, 409, 201]).toContain((await app.post()).status);
+    // The same timeout answers the duplicate, which is still waiting then.
+    expect((await app.post()).status).toBe(status);
     expect((await app.service.inspect({ route: 'POST /charges', key: app.key }))!.state).toBe('running');
     open();
     await expectUnknown(app);

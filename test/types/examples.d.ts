@@ -19,7 +19,11 @@ declare global {
   interface CreateChargeDto {
     amount: number;
   }
-  const processor: { charge(charge: CreateChargeDto, options?: { idempotencyKey: string }): Promise<{ id: string }> };
+  const processor: {
+    charge(charge: CreateChargeDto, options?: { idempotencyKey: string }): Promise<{ id: string }>;
+    refund(id: string, key: string): Promise<void>;
+  };
+  const warehouse: { ship(order: CreateChargeDto, key: string): Promise<void> };
   const charges: { insert(db: unknown, payment: { id: string }): Promise<{ id: string }> };
   const Checkout: new (processor: object, warehouse: object) => { pay(item: string, amount: number): Promise<string> };
   interface Bank {
