@@ -1,6 +1,6 @@
 // Builds the package twice: ESM, and CommonJS for apps and test runners that cannot load ESM.
 import { execFileSync } from 'node:child_process';
-import { rmSync, writeFileSync } from 'node:fs';
+import { readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 
 const tsc = createRequire(import.meta.url).resolve('typescript/bin/tsc');
@@ -10,3 +10,11 @@ for (const project of ['tsconfig.lib.json', 'tsconfig.cjs.json']) {
   execFileSync(process.execPath, [tsc, '-p', `libs/idempotency/${project}`], { stdio: 'inherit' });
 }
 writeFileSync('dist/cjs/package.json', '{ "type": "commonjs", "sideEffects": false }\n');
+
+// A bundler takes a package for optional only if its `require` stands right inside `try`. For `await import()`,
+// TypeScript puts it into a callback.
+const DEFERRED_REQUIRE = /await Promise\.resolve\(\)\.then\(\(\) => (__importStar\(require\([^)]+\)\))\)/g;
+for (const file of readdirSync('dist/cjs', { recursive: true }).filter((name) => name.endsWith('.js'))) {
+  const path = `dist/cjs/${file}`;
+  writeFileSync(path, readFileSync(path, 'utf8').replace(DEFERRED_REQUIRE, '$1'));
+}

@@ -12,7 +12,7 @@ import {
 import { Idempotent } from 'nestjs-idempotent';
 import { lastValueFrom, of, tap, timeout } from 'rxjs';
 import { describe, expect, it, vi } from 'vitest';
-import { newCharge } from '../support/app.js';
+import { gate, newCharge } from '../support/app.js';
 import { unusedPort } from '../support/servers.mjs';
 import { uniqueName } from '../support/stores.js';
 import { connect, consume, controllerOf, eventually, urls } from './support/consumer.js';
@@ -137,4 +137,30 @@ describe.each<[string, any]>(Object.entries(TRANSPORTS))('over %s', (_name, { co
       expect(await ask(withHeader({ amount: 1 }, 'b'))).not.toEqual(first);
     });
   }
+});
+
+it.each([
+  ['RabbitMQ with auto-ack', {}],
+  ['NATS', { queue: 'shop' }],
+])('leaves the events of %s to another instance while it closes', async (name, options) => {
+  const config = TRANSPORTS[name].config();
+  Object.assign(config.options, options);
+  const { pass, reached, open } = gate();
+  const [pattern, next] = [uniqueName(), vi.fn()];
+  const serve = (handler) =>
+    consume(config, controllerOf([[EventPattern(pattern), Idempotent()], handler]), { isHybrid: true });
+  const client = await connect(config);
+  const emit = (idempotencyKey) => lastValueFrom(client.emit(pattern, { idempotencyKey }), { defaultValue: undefined });
+  const { close, refused } = await serve(pass);
+  await eventually(() =>
+    emit('slow').then(() => expect(Promise.race([reached, sleep(100, 'late')])).resolves.toBeUndefined()),
+  );
+  const closed = close();
+  await serve(next);
+  await eventually(() => emit('first').then(() => expect(next).toHaveBeenCalled()));
+  for (let key = 0; key < 20; key++) await emit(key);
+  await eventually(() => expect(next).toHaveBeenCalledTimes(21));
+  open();
+  await closed;
+  expect(refused).toEqual([]);
 });

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { UseFilters, UseGuards, UseInterceptors } from '@nestjs/common';
+import { Controller, Scope, UseFilters, UseGuards, UseInterceptors } from '@nestjs/common';
 import { EventPattern, MessagePattern, Transport } from '@nestjs/microservices';
 import amqp from 'amqplib';
 import { currentOperation, finalFailure, Idempotent, OutcomeUnknownError } from 'nestjs-idempotent';
@@ -13,7 +13,7 @@ const ack = (context) => context.getChannelRef().ack(context.getMessage());
 const paid = (options = {}) => [EventPattern('paid'), Idempotent(options)];
 
 /** A queue with a dead-letter queue, whose consumer acks by hand and gets one delivery at a time. */
-async function start(controller, options = {}, server = {}) {
+async function start(methods, { controllerOptions = {}, ...options }: any = {}, server = {}) {
   const [queue, deadQueue] = [uniqueName(), uniqueName()];
   const queueOptions = { durable: false, deadLetterExchange: '', deadLetterRoutingKey: deadQueue };
   const connection = await amqp.connect(urls.rabbitmq);
@@ -26,7 +26,9 @@ async function start(controller, options = {}, server = {}) {
   const config = { transport: Transport.RMQ, options: { urls: [urls.rabbitmq], queue, queueOptions } };
   const consumer = { ...config, options: { ...config.options, noAck: false, prefetchCount: 1, ...server } };
   const last = vi.fn((_data, context) => ack(context));
-  const app = await consume(consumer, controllerOf(...controller, [[EventPattern('last')], last]), options);
+  const controller = controllerOf(...methods, [[EventPattern('last')], last]);
+  Controller(controllerOptions)(controller);
+  const app = await consume(consumer, controller, options);
   const send = (pattern, data, headers?) =>
     channel.sendToQueue(queue, Buffer.from(JSON.stringify({ pattern, data })), { headers });
   return {
@@ -50,9 +52,13 @@ const keysOf = (handler) => handler.mock.calls.map(([data]) => data.idempotencyK
 const acking = () => vi.fn((_data, context): unknown => ack(context));
 
 describe('an event that is acked by hand', () => {
-  it('is acked when it is a duplicate', async () => {
+  it.each([
+    ['a microservice', {}, {}],
+    ['a hybrid app', { isHybrid: true }, {}],
+    ['a request-scoped controller', {}, { scope: Scope.REQUEST }],
+  ])('is acked when it is a duplicate, in %s', async (_name, options, controllerOptions) => {
     const handler = acking();
-    const { emit, drained, dead, refused } = await start([[paid(), handler]]);
+    const { emit, drained, dead, refused } = await start([[paid(), handler]], { ...options, controllerOptions });
     emit('a', 'a', 'b', 'c');
     await drained();
     expect([keysOf(handler), dead, refused]).toEqual([['a', 'b', 'c'], [], []]);

@@ -1,9 +1,17 @@
 import { randomUUID } from 'node:crypto';
 import { ClassSerializerInterceptor, Controller, Post, UseInterceptors } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
-import { ClientProxyFactory, EventPattern, MessagePattern, Payload, Transport } from '@nestjs/microservices';
+import {
+  ClientProxyFactory,
+  EventPattern,
+  MessagePattern,
+  Payload,
+  RpcException,
+  Server,
+  Transport,
+} from '@nestjs/microservices';
 import { Exclude } from 'class-transformer';
-import { CurrentOperation, IdempotencyModule, Idempotent, OutcomeUnknownError } from 'nestjs-idempotent';
+import { CurrentOperation, finalFailure, IdempotencyModule, Idempotent, OutcomeUnknownError } from 'nestjs-idempotent';
 import {
   catchError,
   concat,
@@ -154,6 +162,20 @@ for (const [transport, serve] of [
       expect(effect).toHaveBeenCalledTimes(2);
     });
 
+    it.each([
+      [new RpcException({ code: 'declined', message: 'No.' }), { code: 'declined', message: 'No.' }],
+      [
+        Object.assign(new RangeError('No.'), { code: 'declined' }),
+        { status: 'error', name: 'RangeError', message: 'No.', code: 'declined' },
+      ],
+    ])('gives every caller the same final failure (%#)', async (error, answer) => {
+      const { ask } = await start();
+      effect.mockRejectedValue(finalFailure(error));
+      const pay = () => ask({ cmd: 'pay' }, { idempotencyKey: 'k' });
+      expect([await pay(), await pay()]).toEqual([answer, answer]);
+      expect(effect).toHaveBeenCalledOnce();
+    });
+
     it('gives an event that comes twice to each handler once', async () => {
       const { client, ask } = await start();
       for (const _ of [1, 2])
@@ -165,6 +187,34 @@ for (const [transport, serve] of [
     });
   });
 }
+
+it('tells a custom transport that calls handlers itself of a refused event, and hands the event over', async () => {
+  class Direct extends Server {
+    listen = (done) => done();
+    close = vi.fn();
+    on = vi.fn();
+    unwrap = vi.fn();
+  }
+  const [strategy, onRefused] = [new Direct(), vi.fn()];
+  await boot({
+    controllers: [Payments],
+    options: { onRefused },
+    setup: (app) => app.connectMicroservice({ strategy }),
+  });
+  const deliver = async (event) => lastValueFrom(await strategy.getHandlerByPattern('paid')!(event));
+  await expect(deliver({ order: 7 })).rejects.toMatchObject({ code: 'idempotency_key_missing', retryable: false });
+  expect([effect.mock.calls, onRefused.mock.calls.length]).toEqual([[['ship']], 1]);
+});
+
+it('takes two regular expressions for different patterns', async () => {
+  @Controller()
+  @Idempotent()
+  class Topics {
+    @EventPattern(/^orders/) orders() {}
+    @EventPattern(/^refunds/) refunds() {}
+  }
+  expect((await boot({ controllers: [Topics] })).errors()).toEqual([]);
+});
 
 it('stops the boot where two handlers of one event would share a record', async () => {
   @Controller()

@@ -2,7 +2,7 @@ import 'reflect-metadata';
 import { Controller } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { ClientProxyFactory, Ctx, Payload } from '@nestjs/microservices';
-import { IdempotencyModule, IdempotencyService, RedisLockService } from 'nestjs-idempotent';
+import { IdempotencyModule, RedisLockService } from 'nestjs-idempotent';
 import { inject, onTestFinished, vi } from 'vitest';
 import { collectLogs, moduleOf } from '../../support/app.js';
 import { startProxy } from '../../support/proxy.mjs';
@@ -28,7 +28,7 @@ export function controllerOf(...methods: [decorators: any[], handler: (data: any
 }
 
 /** Boots a microservice whose records are in a Redis that `store.cut()` takes away and `store.heal()` gives back. */
-export async function consume(config, controller, options = {}) {
+export async function consume(config, controller, { isHybrid = false, ...options } = {} as any) {
   const store = await startProxy(urls.redis);
   onTestFinished(() => store.stop());
   const logs: string[] = [];
@@ -40,16 +40,17 @@ export async function consume(config, controller, options = {}) {
     onRefused: (context, error: any) => refused.push([context.switchToRpc().getData(), error.code ?? error.message]),
     ...options,
   });
-  const app = await NestFactory.createMicroservice(moduleOf({ imports: [module], controllers: [controller] }), {
-    ...config,
-    logger: collectLogs(logs),
-    abortOnError: false,
-  });
+  const root = moduleOf({ imports: [module], controllers: [controller] });
+  const settings = { logger: collectLogs(logs), abortOnError: false };
+  const app: any = await (isHybrid
+    ? NestFactory.create(root, settings)
+    : NestFactory.createMicroservice(root, { ...config, ...settings }));
   let closing;
   const close = () => (closing ??= app.close());
   onTestFinished(() => (store.heal(), close()));
-  await app.listen();
-  return { store, logs, refused, close, service: app.get(IdempotencyService) };
+  if (isHybrid) app.connectMicroservice(config);
+  await (isHybrid ? app.startAllMicroservices().then(() => app.init()) : app.listen());
+  return { store, logs, refused, close };
 }
 
 export async function connect(config, prepare?) {

@@ -43,8 +43,7 @@ export class Lifecycle implements OnApplicationBootstrap, OnModuleDestroy {
   }
 
   private async close(): Promise<void> {
-    // Events that wait get their last try while new keys are still admitted.
-    await this.microservices.waitingEvents.close();
+    await this.microservices.close();
     await this.coordinator.drain();
     await this.store.close?.();
   }

@@ -6,7 +6,7 @@
 export type Settlement = 'ack' | 'reject' | 'requeue';
 
 export interface AmqpMessage {
-  readonly fields: { readonly deliveryTag: number };
+  readonly fields: { readonly deliveryTag: number; readonly consumerTag: string };
   readonly properties: { readonly headers?: Record<string, unknown> };
 }
 
@@ -14,6 +14,7 @@ export interface AmqpChannel {
   ack(message: AmqpMessage, allUpTo?: boolean): void;
   nack(message: AmqpMessage, allUpTo?: boolean, requeue?: boolean): void;
   reject(message: AmqpMessage, requeue?: boolean): void;
+  cancel(consumerTag: string): Promise<unknown>;
   ackAll(): void;
   nackAll(requeue?: boolean): void;
 }

@@ -1,25 +1,33 @@
-// Touches: `Server.prototype.handleEvent` and `ServerTCP.prototype.dispatchMessage` of @nestjs/microservices.
+// Touches: `Server.prototype.handleEvent` and `ServerTCP.prototype.dispatchMessage` of @nestjs/microservices, and
+// reads the `subscriptions` of `ServerNats`.
 // Why: `emit()` reaches a @MessagePattern() handler too, and only the server knows that nobody waits for a reply.
+// A shutdown has to stop a server's intake before Nest closes it.
 // If it does not take: a handler's decorator alone says what is an event, and a refusal stays an error of the call.
 
-type Dispatch = (this: unknown, ...args: unknown[]) => unknown;
+type Dispatch = (this: object, ...args: unknown[]) => unknown;
 
 export interface ServerClass {
   readonly prototype: object;
 }
 
-const events = new WeakSet<object>();
+const servers = new WeakMap<object, object>();
 
-/** Whether Nest has dispatched the message with this context as an event, and so ignores how its handler ends. */
-export function isDispatchedAsEvent(context: object): boolean {
-  return events.has(context);
+/** The server that has dispatched a message as an event, and so ignores how its handler ends. Nothing for a request. */
+export function serverOfEvent(context: object): object | undefined {
+  return servers.get(context);
+}
+
+/** Ends the subscriptions of a `ServerNats`, once the messages on their way have arrived. Its connection stays open. */
+export async function drainSubscriptions(server: object): Promise<void> {
+  const { subscriptions = [] } = server as { subscriptions?: { drain(): Promise<void> }[] };
+  await Promise.all(subscriptions.map((subscription) => subscription.drain()));
 }
 
 export function watchEvents(Server: ServerClass, ServerTCP: ServerClass): void {
   const base = Server.prototype as { handleEvent: Dispatch };
   const { handleEvent } = base;
   base.handleEvent = function (pattern, packet, context, ...rest): unknown {
-    if (Object(context) === context) events.add(context as object);
+    if (Object(context) === context) servers.set(context as object, this);
     return handleEvent.call(this, pattern, packet, context, ...rest);
   };
 
@@ -28,7 +36,7 @@ export function watchEvents(Server: ServerClass, ServerTCP: ServerClass): void {
   const { dispatchMessage } = tcp;
   if (!dispatchMessage) return;
   tcp.dispatchMessage = function (socket, packet, pattern, context, ...rest): unknown {
-    if ((packet as { id?: unknown }).id === undefined) events.add(context as object);
+    if ((packet as { id?: unknown }).id === undefined) servers.set(context as object, this);
     return dispatchMessage.call(this, socket, packet, pattern, context, ...rest);
   };
 }

@@ -1,6 +1,6 @@
 import type { CallHandler, ExecutionContext, NestInterceptor } from '@nestjs/common';
 import { Observable, type Subscriber } from 'rxjs';
-import { isDispatchedAsEvent } from '../../patches/server-events.js';
+import { serverOfEvent } from '../../patches/server-events.js';
 import type { Settings } from '../../settings.js';
 import type { Adapter } from '../adapter.js';
 import type { Delivery, Ending } from './brokers/broker.js';
@@ -53,9 +53,10 @@ export class MessageHandler implements NestInterceptor {
     messages.set(context, message);
     const tryOnce = (): Promise<TryResult> => tryMessage(message, next, caller);
 
-    const hasNoReply = call.broker.isEvent?.(call.message, isForEvents) ?? isDispatchedAsEvent(call.message);
+    const hasNoReply = call.broker.isEvent?.(call.message, isForEvents) ?? serverOfEvent(call.message) !== undefined;
     let ending: Ending;
     if (hasNoReply || isForEvents) {
+      microservices.intakes.note(call.broker, call.message);
       const refuse = (error: Error, why: string): Promise<void> => reportRefusal(context, settings, error, why);
       ending = await consumeEvent({ tryOnce, refuse, delivery }, microservices);
     } else {

@@ -3,6 +3,7 @@ import { watchKafkaEvents } from '../../patches/kafka-redelivery.js';
 import { watchHandAckedDeliveries } from '../../patches/rabbitmq-server.js';
 import { watchEvents } from '../../patches/server-events.js';
 import { followDelivery } from './brokers/rabbitmq.js';
+import { Intakes } from './intakes.js';
 import { Subscriptions } from './subscriptions.js';
 import { UnknownOutcomes } from './unknown-outcomes.js';
 import { WaitingEvents } from './waiting-events.js';
@@ -12,6 +13,7 @@ let loaded: typeof nest | undefined;
 /** What the message handlers of one app share. */
 export class Microservices {
   readonly subscriptions = new Subscriptions();
+  readonly intakes = new Intakes();
   readonly waitingEvents = new WaitingEvents();
   readonly unknownOutcomes = new UnknownOutcomes();
 
@@ -24,6 +26,12 @@ export class Microservices {
     watchEvents(library.Server, library.ServerTCP);
     watchKafkaEvents(library.ServerKafka);
     watchHandAckedDeliveries(library.ServerRMQ, library.RmqContext, followDelivery);
+  }
+
+  /** Runs while new keys are still admitted, so that the events which have arrived can be handled. */
+  async close(): Promise<void> {
+    await this.intakes.close();
+    await this.waitingEvents.close();
   }
 }
 

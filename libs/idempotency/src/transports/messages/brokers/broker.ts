@@ -33,6 +33,8 @@ export interface Broker<Context = never> {
   isEvent?(context: Context, isEventHandler: boolean): boolean;
   /** For a transport that gives a message to every subscription that matches it. */
   readonly matches?: (pattern: string, subject: string) => boolean;
+  /** Makes the broker send no more messages to this server, where it can keep them or has other consumers. */
+  readonly stopIntake?: (context: Context, server: object) => Promise<void>;
   /** Nothing where the broker forgets a message once it has sent it. */
   delivery?(context: Context): Delivery | undefined;
 }

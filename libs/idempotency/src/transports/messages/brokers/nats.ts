@@ -1,3 +1,4 @@
+import { drainSubscriptions } from '../../../patches/server-events.js';
 import type { Broker } from './broker.js';
 
 interface NatsContext {
@@ -11,6 +12,8 @@ export const NATS: Broker<NatsContext> = {
     const headers = context.getHeaders?.();
     return headers?.keys && Object.fromEntries(Array.from(headers.keys(), (name) => [name, headers.values(name)]));
   },
+
+  stopIntake: (_context, server) => drainSubscriptions(server),
 
   /** `*` stands for one token, and a last `>` for one or more. */
   matches(pattern, subject) {

@@ -117,6 +117,10 @@ export const RABBITMQ: Broker<RmqContext> = {
 
   headers: (context) => (context.getMessage() as AmqpMessage).properties.headers,
 
+  async stopIntake(context) {
+    await (context.getChannelRef() as AmqpChannel).cancel((context.getMessage() as AmqpMessage).fields.consumerTag);
+  },
+
   delivery(context) {
     const delivery = deliveries.get(context);
     return delivery && new HandlerPart(delivery);
