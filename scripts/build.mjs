@@ -2,6 +2,7 @@
 import { execFileSync } from 'node:child_process';
 import { readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
+import { join } from 'node:path';
 
 const tsc = createRequire(import.meta.url).resolve('typescript/bin/tsc');
 
@@ -15,6 +16,6 @@ writeFileSync('dist/cjs/package.json', '{ "type": "commonjs", "sideEffects": fal
 // TypeScript puts it into a callback.
 const DEFERRED_REQUIRE = /await Promise\.resolve\(\)\.then\(\(\) => (__importStar\(require\([^)]+\)\))\)/g;
 for (const file of readdirSync('dist/cjs', { recursive: true }).filter((name) => name.endsWith('.js'))) {
-  const path = `dist/cjs/${file}`;
+  const path = join('dist/cjs', file);
   writeFileSync(path, readFileSync(path, 'utf8').replace(DEFERRED_REQUIRE, '$1'));
 }

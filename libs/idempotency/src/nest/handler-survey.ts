@@ -54,6 +54,7 @@ export class HandlerSurvey {
       }
       if (isAppliedTo(handler) && !isProtected(handler)) refuse(place, kindOf(handler));
       if (isAppliedTo(type) && kindOf(handler) === 'clientStream') refuse(place, 'clientStream');
+      if (patternsOf(handler)) this.routes.microservices.hasHandlers = true;
       if (!(isGlobal || isAppliedTo(type) || isAppliedTo(handler)) || !isProtected(handler)) continue;
       const settings = this.routes.settingsFor(type, handler);
       if (settings.name) this.reserveName(place, optionsOn(handler)?.name ? optionsOn(handler)! : optionsOn(type)!);

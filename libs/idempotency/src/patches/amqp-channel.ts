@@ -7,7 +7,7 @@ export type Settlement = 'ack' | 'reject' | 'requeue';
 
 export interface AmqpMessage {
   readonly fields: { readonly deliveryTag: number; readonly consumerTag: string };
-  readonly properties: { readonly headers?: Record<string, unknown> };
+  readonly properties?: { readonly headers?: Record<string, unknown> };
 }
 
 export interface AmqpChannel {

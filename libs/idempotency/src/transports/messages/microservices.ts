@@ -12,14 +12,16 @@ let loaded: typeof nest | undefined;
 
 /** What the message handlers of one app share. */
 export class Microservices {
+  /** Protected or not: an app can still apply the interceptor with `useGlobalInterceptors()`. */
+  hasHandlers = false;
   readonly subscriptions = new Subscriptions();
   readonly intakes = new Intakes();
   readonly waitingEvents = new WaitingEvents();
   readonly unknownOutcomes = new UnknownOutcomes();
 
-  /** Runs before Nest gives the handlers to its servers. An app that protects no message handler loads nothing. */
+  /** Runs before Nest gives the handlers to its servers. An app with no message handler loads nothing. */
   async load(): Promise<void> {
-    if (this.subscriptions.isEmpty) return;
+    if (!this.hasHandlers) return;
     const library = await importMicroservices();
     if (loaded) return;
     loaded = library;
@@ -45,6 +47,8 @@ async function importMicroservices(): Promise<typeof nest> {
   try {
     return await import('@nestjs/microservices');
   } catch (cause) {
-    throw new Error('@Idempotent() is on a message handler, but @nestjs/microservices cannot be loaded.', { cause });
+    throw new Error('The app has message handlers, but IdempotencyModule cannot load @nestjs/microservices.', {
+      cause,
+    });
   }
 }

@@ -13,10 +13,6 @@ export class Subscriptions {
   /** Sorted, so that every instance of the app lists them alike. */
   private readonly wildcards: Subscription[] = [];
 
-  get isEmpty(): boolean {
-    return this.owners.size === 0;
-  }
-
   /** Nest gives an event to all its handlers. If they shared a record, one would get a replay and never run. */
   add(place: string, pattern: unknown, name: string | undefined): void {
     const rival = this.owners.get(idOf(pattern, name));

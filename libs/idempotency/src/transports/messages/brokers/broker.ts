@@ -25,8 +25,8 @@ export interface Delivery {
 
 /** What differs from one transport to the next. `Context` is what `@Ctx()` gives a handler. */
 export interface Broker<Context = never> {
-  /** A method that only this transport's context has. */
-  readonly mark: string;
+  /** The methods by which this transport's context is known. */
+  readonly marks: readonly string[];
   /** The transport's own headers. */
   headers(context: Context): Record<string, unknown> | undefined;
   /** Whether the context shows that nobody waits for a reply. */

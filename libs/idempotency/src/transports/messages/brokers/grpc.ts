@@ -30,7 +30,7 @@ const STATUSES: Record<IdempotencyErrorCode, number> = {
 };
 
 export const GRPC: Broker<GrpcMetadata> = {
-  mark: 'toHttp2Headers',
+  marks: ['toHttp2Headers'],
   headers: (metadata) => metadata.toJSON(),
 };
 

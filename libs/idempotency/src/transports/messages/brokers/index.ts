@@ -10,7 +10,7 @@ const BROKERS: readonly Broker[] = [RABBITMQ, KAFKA, NATS, MQTT, REDIS, GRPC];
 
 /** Goes by the context's methods, so that no broker's package is loaded. A custom transport counts as TCP. */
 export function brokerOf(context: object): Broker<object> {
-  return (BROKERS.find(({ mark }) => mark in context) ?? TCP) as Broker<object>;
+  return (BROKERS.find(({ marks }) => marks.every((method) => method in context)) ?? TCP) as Broker<object>;
 }
 
 /** Header names are compared without case. A header that is repeated gives an array, which is no valid key. */

@@ -6,7 +6,7 @@ interface KafkaContext {
 }
 
 export const KAFKA: Broker<KafkaContext> = {
-  mark: 'getPartition',
+  marks: ['getPartition', 'getConsumer', 'getMessage'],
 
   headers: (context) => context.getMessage().headers,
 

@@ -6,7 +6,7 @@ interface NatsContext {
 }
 
 export const NATS: Broker<NatsContext> = {
-  mark: 'getSubject',
+  marks: ['getSubject'],
 
   headers(context) {
     const headers = context.getHeaders?.();

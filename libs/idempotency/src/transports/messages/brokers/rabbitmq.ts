@@ -113,9 +113,9 @@ export function followDelivery(context: RmqContext, isShared: boolean): (hasFail
 }
 
 export const RABBITMQ: Broker<RmqContext> = {
-  mark: 'getChannelRef',
+  marks: ['getChannelRef', 'getMessage'],
 
-  headers: (context) => (context.getMessage() as AmqpMessage).properties.headers,
+  headers: (context) => (context.getMessage() as AmqpMessage).properties?.headers,
 
   async stopIntake(context) {
     await (context.getChannelRef() as AmqpChannel).cancel((context.getMessage() as AmqpMessage).fields.consumerTag);

@@ -24,12 +24,12 @@ function globToRegExp(glob: string): RegExp {
 }
 
 export const TCP: Broker<PacketContext> = {
-  mark: 'getSocketRef',
+  marks: ['getSocketRef'],
   headers: (context) => context.getMetadata?.(),
 };
 
 export const REDIS: Broker<PacketContext> = {
   ...TCP,
-  mark: 'getChannel',
+  marks: ['getChannel'],
   matches: (pattern, channel) => globToRegExp(pattern).test(channel),
 };
