@@ -55,7 +55,7 @@ async function settle(orders, run) {
 }
 
 /** Resolves to counts, to the number of orders with each end, and to the violations as `{ name, order }`. */
-export async function runChaos({ setup, operations, seed, clients = 200, isProtected = true }) {
+export async function runChaos({ setup, operations, seed, clients = 200, isProtected = true, onPlaced }) {
   const orders = [];
   const tally = { requests: 0 };
   const agent = new Agent({ keepAlive: true });
@@ -73,6 +73,7 @@ export async function runChaos({ setup, operations, seed, clients = 200, isProte
       placing.finally(() => (isDone = true)),
     ]);
 
+    onPlaced?.();
     await settle(orders, run);
     for (const row of (await store.bookings?.()) ?? [])
       orders[row.order_id].calls.push({ effect: 'book', key: row.id });

@@ -5,7 +5,7 @@ import { pick } from './orders.mjs';
 
 const SIZE = 3;
 
-const PROCESS_FAULTS = {
+const FAULTS = {
   async kill(member) {
     await member.app.stop();
     await member.start();
@@ -15,12 +15,13 @@ const PROCESS_FAULTS = {
     await sleep(time);
     app.child.kill('SIGCONT');
   },
-};
-
-const LINK_FAULTS = {
   cut: ({ proxy }, time) => (proxy.cut(), sleep(time).then(() => proxy.heal())),
   mute: ({ proxy }, time) => (proxy.mute(), sleep(time).then(() => proxy.heal())),
 };
+
+/** Kills are the rarest, since a new process takes as much processor time as several hundred orders. */
+const WITH_LINKS = ['kill', 'freeze', 'cut', 'mute', 'freeze', 'cut', 'mute'];
+const WITHOUT_LINKS = ['kill', 'freeze', 'freeze', 'freeze'];
 
 /** Instances of the app. Where the store has one address, each has a link of its own to it. */
 export async function startFleet(entry, config) {
@@ -38,7 +39,7 @@ export async function startFleet(entry, config) {
     return member;
   }
   const members = [await newMember(), ...(await Promise.all(Array.from({ length: SIZE - 1 }, newMember)))];
-  const faults = Object.values({ ...PROCESS_FAULTS, ...(config.url && LINK_FAULTS) });
+  const faults = (config.url ? WITH_LINKS : WITHOUT_LINKS).map((name) => FAULTS[name]);
 
   return {
     /** The ids of the operations that were finished in the background. */

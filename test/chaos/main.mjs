@@ -57,14 +57,21 @@ function printTable(results) {
   }
 }
 
-const results = [];
-for (const [index, setup] of setups.entries()) {
-  const [operations, startedAt] = [operationsUpTo(index + 1) - operationsUpTo(index), Date.now()];
-  const result = await runChaos({ setup, operations, seed: values.seed, isProtected: !values.unprotected });
+async function runSetup(setup, operations, onPlaced) {
+  const startedAt = Date.now();
+  const result = await runChaos({ setup, operations, seed: values.seed, isProtected: !values.unprotected, onPlaced });
   console.log(`${setup}: ${operations} operations in ${Math.round((Date.now() - startedAt) / 1000)} s`);
   printViolations(result.violations);
   if (result.violations.length > 0) process.exitCode = 1;
-  results.push({ setup, operations, ...result });
+  return { setup, operations, ...result };
 }
+
+// The next setup starts while the last one only waits for its recovery.
+const runs = [];
+for (const [index, setup] of setups.entries()) {
+  const operations = operationsUpTo(index + 1) - operationsUpTo(index);
+  await new Promise((onPlaced) => runs.push(runSetup(setup, operations, onPlaced)));
+}
+const results = await Promise.all(runs);
 console.log(`\nSeed ${values.seed}, ${Math.round(process.uptime())} s\n`);
 printTable(results);

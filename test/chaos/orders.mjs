@@ -23,7 +23,7 @@ export function newOrder(id, kind, random) {
     key: `order-${id}`,
     kind,
     pause: 5 + Math.floor(random() * 40),
-    client: pick(random, ['fetch', 'http', 'http']),
+    client: pick(random, ['fetch', 'http', 'http', 'http']),
     /** The processor refuses one call, or drops the connection once the call has taken effect. */
     fault: random() < (kind === 'durable' ? 0.3 : 0.1) ? fault : undefined,
     /** `late` is declined only once, so an operation that went on after its refund would ship. */

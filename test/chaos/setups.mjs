@@ -3,8 +3,9 @@
 import { readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { Redis } from 'ioredis';
 import pg from 'pg';
-import { startClusterWithReplicas, startRedisWithSentinel } from '../support/redis-topologies.mjs';
+import { startClusterWithReplicas, startRedisWithSentinel, until } from '../support/redis-topologies.mjs';
 import { serve, startPostgres, startRedis } from '../support/servers.mjs';
 
 const KINDS = ['plain', 'steps', 'durable', 'durable'];
@@ -47,7 +48,28 @@ async function postgres() {
   };
 }
 
-const TOPOLOGIES = { sentinel: startRedisWithSentinel, cluster: startClusterWithReplicas };
+/** On a busy machine Sentinel would fail over too early, or give up a failover and not try again for minutes. */
+async function startPatientSentinel(settings) {
+  const topology = await startRedisWithSentinel(settings);
+  const [[address], [{ replicas }]] = [topology.options.sentinels, topology.shards];
+  const sentinel = new Redis(address);
+  const suspectAfter = (time) => sentinel.call('sentinel', 'set', 'main', 'down-after-milliseconds', time);
+  await sentinel.call('sentinel', 'set', 'main', 'failover-timeout', 5000);
+  await suspectAfter(60_000);
+  return {
+    ...topology,
+    async failOver({ kill }) {
+      if (!kill) return topology.failOver({ kill });
+      await topology.shards[0].primary.stop();
+      await suspectAfter(1500);
+      // A Sentinel that has been starved of time does nothing for 30 s.
+      await until('the replica is promoted', async () => (await replicas[0].admin.role())[0] === 'master', 90_000);
+    },
+    stop: () => (sentinel.disconnect(), topology.stop()),
+  };
+}
+
+const TOPOLOGIES = { sentinel: startPatientSentinel, cluster: startClusterWithReplicas };
 
 async function failover(name, kill, replicas) {
   const topology = await TOPOLOGIES[name]({ replicas });
