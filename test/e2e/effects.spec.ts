@@ -1,4 +1,10 @@
+import { execSync } from 'node:child_process';
+import { once } from 'node:events';
 import { Agent } from 'node:http';
+import * as https from 'node:https';
+import { type AddressInfo, connect } from 'node:net';
+import { PassThrough } from 'node:stream';
+import * as tls from 'node:tls';
 import {
   BadGatewayException,
   BadRequestException,
@@ -11,7 +17,7 @@ import axios from 'axios';
 import { currentOperation, finalFailure, LocalLockService, OutcomeUnknownError, safeToRetry } from 'nestjs-idempotent';
 import { catchError } from 'rxjs';
 import Stripe from 'stripe';
-import { describe, expect, it, vi } from 'vitest';
+import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { boot, expectError, expectReplay, gate, onPlatforms, route } from '../support/app.js';
 import { startProcessor } from '../support/processor.js';
 import { unusedPort } from '../support/servers.mjs';
@@ -68,12 +74,66 @@ describe.each(Object.entries(CLIENTS))('through %s', (_, charge) => {
   it('frees the key if the call never connected', async () => {
     const [{ after }, port] = [await jobs(), await unusedPort()];
     expect(await after(() => charge(port, 9000))).toBe('free');
+    expect(await after(() => Promise.all([charge(port, 9000), bug()]), { key: 'parallel' })).toBe('free');
+  });
+
+  it('holds the key for a call that is still under way when the work fails', async () => {
+    const { processor, after } = await jobs();
+    expect(await after(() => Promise.all([charge(processor.port, 9000), bug()]))).toBe('held');
+    await vi.waitFor(() => expect(processor.charges).toBe(1));
   });
 });
 
-it('holds the key for a call that is still under way when the work fails', async () => {
+it('sees a call whose body is a stream that ends in another async context', async () => {
   const { processor, after } = await jobs();
-  expect(await after(() => Promise.all([post(processor.url), bug()]))).toBe('held');
+  const [body, { reached, pass }] = [new PassThrough(), gate()];
+  void reached.then(() => setTimeout(() => body.end('upload'), 50));
+  expect(await after(() => (void pass(), axios.post(processor.url, body, { proxy: false }).then(bug)))).toBe('held');
+});
+
+it('frees the key after a TLS handshake that failed, also in a tunnel, and holds it after one that did not', async () => {
+  const { after } = await jobs();
+  const pem = execSync(
+    'openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout - -subj /CN=localhost',
+    { stdio: 'pipe' },
+  );
+  const server = https.createServer({ key: pem, cert: pem }, (request) => request.socket.destroy());
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  onTestFinished(() => void server.close());
+  const { port } = server.address() as AddressInfo;
+  const url = `https://127.0.0.1:${port}`;
+  /** As a proxy's agent does, it starts TLS on a socket that is connected already. */
+  const tunnel = (rejectUnauthorized) =>
+    Object.assign(new https.Agent(), {
+      createConnection(_, done) {
+        const socket = connect(port, '127.0.0.1', () => done(null, tls.connect({ socket, rejectUnauthorized })));
+      },
+    });
+  const agents = [new https.Agent(), tunnel(true), new https.Agent({ rejectUnauthorized: false }), tunnel(false)];
+  const fates = agents.map((httpsAgent, key) =>
+    after(() => axios.post(url, {}, { httpsAgent, proxy: false }), { key }),
+  );
+  expect(await Promise.all([after(() => post(url)), ...fates])).toEqual(['free', 'free', 'free', 'held', 'held']);
+});
+
+it('tells isEffect the origin and the path of a call that goes through a proxy', async () => {
+  const isEffect = vi.fn(() => true);
+  const { processor, run } = await jobs({ isEffect });
+  const proxy = { protocol: 'http', host: '127.0.0.1', port: processor.port };
+  const origin = `http://127.0.0.1:${await unusedPort()}`;
+  await run(() => axios.post(`${origin}/v1/charges?a=1`, {}, { proxy }).then(() => 'charged'));
+  expect(isEffect.mock.calls).toEqual([[{ method: 'POST', origin, path: '/v1/charges' }]]);
+});
+
+it("does not let the safeToRetry() of a nested run() speak for the outer operation's effect", async () => {
+  const { processor, run, after } = await jobs();
+  const nested = () => run(() => post(processor.url).then(() => Promise.reject(safeToRetry(new Error()))), { key: 0 });
+  const chargeFirst = () => post(processor.url).then(nested);
+  expect(await after(nested, { key: 1 })).toBe('free');
+  expect(await after(chargeFirst, { key: 2 })).toBe('held');
+  expect(await after(() => chargeFirst().catch((error) => Promise.reject(safeToRetry(error))), { key: 3 })).toBe(
+    'free',
+  );
 });
 
 it('gives each call to its own operation, also on one shared connection', async () => {

@@ -13,6 +13,10 @@ export function markOf(error: unknown): ErrorMark | undefined {
   return marks.get(error as object);
 }
 
+export function withdrawSafeToRetry(error: unknown): void {
+  if (markOf(error) === 'safeToRetry') marks.delete(error as object);
+}
+
 /** Says that running the work again does no harm. Throwing the error frees the key. Returns the error itself. */
 export function safeToRetry<Thrown>(error: Thrown): Thrown {
   return markError(error as Thrown & object, 'safeToRetry');

@@ -1,6 +1,7 @@
 import { subscribe } from 'node:diagnostics_channel';
 import type { ClientRequest, IncomingMessage } from 'node:http';
 import type { Socket } from 'node:net';
+import { onRequestCreated } from '../patches/http-agent.js';
 import type { Effects, WatchedCall } from './effects.js';
 import { currentScope } from './scope.js';
 
@@ -11,6 +12,8 @@ interface UndiciRequest {
 }
 
 const watched = new WeakMap<object, { effects: Effects; call: WatchedCall }>();
+/** A request of `node:http` is announced more than once, and belongs to the first scope that sees it. */
+const announced = new WeakSet<ClientRequest>();
 let isSubscribed = false;
 
 /** Tells the running handler or step of its calls through `node:http`, `node:https` and `fetch`, from Node's diagnostics channels. */
@@ -18,7 +21,7 @@ export function watchOutgoingCalls(): void {
   if (isSubscribed) return;
   isSubscribed = true;
 
-  // Node 22 announces a request when it is created, and Node 20 when it is ready to be sent.
+  onRequestCreated((request) => beginHttp({ request }));
   on('http.client.request.created', beginHttp);
   on('http.client.request.start', beginHttp);
   on<{ request: object; response: IncomingMessage }>('http.client.response.finish', ({ request, response }) =>
@@ -40,20 +43,21 @@ function on<Message>(channel: string, listener: (message: Message) => unknown): 
 
 function begin(request: { method: string; path: string }, origin: string): boolean {
   const effects = currentScope()?.effects;
-  const call = effects?.begin({
-    method: request.method.toUpperCase(),
-    origin: origin.replace(/\/$/, ''),
-    path: request.path.split('?', 1)[0]!,
-  });
-  if (effects && call) watched.set(request, { effects, call });
+  if (!effects) return false;
+  // A request to a proxy has the whole URL as its path.
+  const [, target = origin, path] = /^(https?:\/\/[^/?]*)?([^?]*)/.exec(request.path)!;
+  const call = effects.begin({ method: request.method.toUpperCase(), origin: target.replace(/\/$/, ''), path: path! });
+  if (call) watched.set(request, { effects, call });
   return call !== undefined;
 }
 
 function beginHttp({ request }: { request: ClientRequest }): void {
-  if (watched.has(request) || request.destroyed || !currentScope()) return;
+  if (announced.has(request) || request.destroyed || !currentScope()) return;
+  announced.add(request);
   if (!begin(request, `${request.protocol}//${String(request.getHeader('host') ?? request.host)}`)) return;
-  const follow = (socket: Socket): void => {
-    if (socket.connecting) socket.once('encrypted' in socket ? 'secureConnect' : 'connect', () => sent(request));
+  const follow = (socket: Socket & { secureConnecting?: boolean }): void => {
+    if (socket.secureConnecting) socket.once('secureConnect', () => sent(request));
+    else if (socket.connecting) socket.once('connect', () => sent(request));
     else sent(request);
   };
   if (request.socket) follow(request.socket);

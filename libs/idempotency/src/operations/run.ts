@@ -1,3 +1,4 @@
+import { withdrawSafeToRetry } from '../error-marks.js';
 import { KeyMissingError, messageOf, ResponseUnavailableError } from '../errors.js';
 import type { RunOptions } from '../idempotency.options.js';
 import { type Answer, jsonAnswer } from '../records/answer.js';
@@ -10,6 +11,8 @@ import type { Coordinator } from './coordinator.js';
 import type { Execution } from './execution.js';
 import type { Operation } from './operation.js';
 import { descriptionOf, newProfile } from './profile.js';
+import { RunningOperation } from './running-operation.js';
+import { currentScope } from './scope.js';
 
 /** Protects a plain function. Its answer is its result as JSON. */
 export async function run(
@@ -27,7 +30,11 @@ export async function run(
     result = await operation.enter(() => operation.callHandler(() => work(operation)));
   } catch (thrown) {
     const error = await operation.conclude(thrown);
-    throw (await execution.reportError(error)) ?? error;
+    const refusal = await execution.reportError(error);
+    // The work can say that it is safe to retry, but not that the operation around it is.
+    const outer = currentScope()?.operation;
+    if (outer instanceof RunningOperation && outer.effects.first) withdrawSafeToRetry(error);
+    throw refusal ?? error;
   }
   return resultIn(await complete(execution, result));
 }

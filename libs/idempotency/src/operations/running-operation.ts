@@ -1,3 +1,4 @@
+import { setImmediate } from 'node:timers/promises';
 import { HttpException } from '@nestjs/common';
 import { isObservable, lastValueFrom } from 'rxjs';
 import { markOf } from '../error-marks.js';
@@ -115,8 +116,10 @@ export class RunningOperation extends Operation implements StepContext {
   }
 
   /** Undoes what an error of the handler calls for, and resolves to the error that the caller gets. */
-  conclude(error: unknown): Promise<unknown> {
-    if (!this.isHandlerCalled) return Promise.resolve(error);
+  async conclude(error: unknown): Promise<unknown> {
+    if (!this.isHandlerCalled) return error;
+    // A client such as axios creates its request a few promises after it was called. That call must still be seen.
+    if (this.effects.isWatching) await setImmediate();
     return this.undo.after(error, this.isFinal(error), this.scope);
   }
 
