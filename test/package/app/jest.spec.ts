@@ -1,6 +1,9 @@
 import { LocalLockService } from 'nestjs-idempotent';
 import { testLockService } from 'nestjs-idempotent/testing';
-import { check } from './check';
+import { CHECKS } from './checks.js';
+import { PLATFORMS, runCheck } from './harness.js';
 
-it.each(['express', 'fastify'])('replays on %s', (platform) => check(platform), 30_000);
+describe.each(PLATFORMS)('on %s', (platform) => {
+  it.each(Object.entries(CHECKS))('%s', (_name, check) => runCheck(check, platform), 30_000);
+});
 testLockService({ it, createStore: () => new LocalLockService() });

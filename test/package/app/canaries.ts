@@ -1,0 +1,214 @@
+// One check for each patch that needs no optional package, by the name of its file. Each fails if its patch has no effect.
+import * as assert from 'node:assert/strict';
+import { randomUUID } from 'node:crypto';
+import { once } from 'node:events';
+import { request, type ServerResponse } from 'node:http';
+import type { Socket } from 'node:net';
+import { PassThrough } from 'node:stream';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { setFlagsFromString } from 'node:v8';
+import {
+  type CallHandler,
+  Controller,
+  Get,
+  HttpException,
+  Injectable,
+  ParseIntPipe,
+  Post,
+  Query,
+  Req,
+  Res,
+  Scope,
+  Sse,
+  StreamableFile,
+  UseInterceptors,
+} from '@nestjs/common';
+import { APP_INTERCEPTOR } from '@nestjs/core';
+import { InterceptorsConsumer } from '@nestjs/core/interceptors/interceptors-consumer.js';
+import { Durable, IdempotencyInterceptor, IdempotencyService, Idempotent } from 'nestjs-idempotent';
+import { type Observable, of } from 'rxjs';
+import { assertReplays, type Check, moduleOf, until } from './harness.js';
+
+interface Reply {
+  raw?: ServerResponse;
+  status(code: number): { send(body: string): void };
+}
+
+const GLOBAL = { provide: APP_INTERCEPTOR, useClass: IdempotencyInterceptor };
+
+export const CANARIES: Record<string, Check> = {
+  async 'interceptor-chain'(start) {
+    let calls = 0;
+    const counter = { intercept: (_: unknown, next: CallHandler) => (calls++, next.handle()) };
+    @Controller()
+    @Idempotent()
+    class Charges {
+      @Post() @UseInterceptors(counter) create(): string {
+        return randomUUID();
+      }
+    }
+    const { send } = await start({ controllers: [Charges], providers: [GLOBAL] });
+    await assertReplays(() => send('/'));
+    assert.equal(calls, 2, 'an interceptor that was declared later ran inside ours');
+  },
+
+  async 'handler-apply'(start) {
+    @Controller()
+    @Idempotent()
+    class Charges {
+      @Post() create(@Query('amount', ParseIntPipe) amount: number): never {
+        throw new HttpException(`${amount} ${randomUUID()}`, 400);
+      }
+      @Post('observable') observable(): Observable<string> {
+        return of(randomUUID());
+      }
+    }
+    const { send } = await start({ controllers: [Charges] });
+    assert.equal((await send('/?amount=x')).status, 400);
+    await assertReplays(() => send('/?amount=1'), 400);
+    await assertReplays(() => send('/observable'));
+  },
+
+  async 'router-probe'(start) {
+    const consumer = InterceptorsConsumer.prototype as unknown as { intercept: (...args: any[]) => unknown };
+    const { intercept } = consumer;
+    consumer.intercept = function (chain, args, instance, handler, _next, type): unknown {
+      return intercept.call(this, chain, args, instance, handler, async () => handler.call(instance), type);
+    };
+    await assert.rejects(
+      start({}).finally(() => (consumer.intercept = intercept)),
+      /bypasses its patch of the handler's apply/,
+    );
+  },
+
+  async 'nest-metadata'(start) {
+    @Controller()
+    @Idempotent()
+    class Charges {
+      @Post() create(@Res({ passthrough: true }) reply: Reply): string {
+        reply.status(202);
+        return randomUUID();
+      }
+      @Get() list(): string {
+        return randomUUID();
+      }
+    }
+    @Controller()
+    class Events {
+      @Sse() @Idempotent() stream(): void {}
+    }
+    const { send, url } = await start({ controllers: [Charges] });
+    await assertReplays(() => send('/'), 202);
+    assert.equal((await fetch(url)).status, 200);
+    await assert.rejects(start({ controllers: [Events] }), /Events.stream: an @Sse/);
+  },
+
+  async 'nest-providers'(start) {
+    @Controller()
+    class Charges {
+      @Post() create(this: void): void {}
+    }
+    @Injectable({ scope: Scope.REQUEST })
+    class Checkout {
+      @Durable('checkout') async pay(): Promise<void> {}
+    }
+    await start({ controllers: [Charges], providers: [GLOBAL] });
+    assert.equal(Reflect.getMetadata('swagger/apiParameters', Charges.prototype.create)[0].name, 'Idempotency-Key');
+    await assert.rejects(start({ providers: [Checkout] }), /needs a singleton/);
+  },
+
+  async 'module-distance'(start) {
+    let closed = 0;
+    const connection = (): object => ({
+      provide: 'connection',
+      useFactory: () => ({ onModuleDestroy: () => closed++ }),
+    });
+    const far = moduleOf({ imports: [moduleOf({ providers: [connection() as never] })] });
+    const { app } = await start({ imports: [moduleOf({ imports: [far] })], providers: [connection() as never] });
+    const job = app.get(IdempotencyService).run({ name: 'job', key: 1 }, () => sleep(100).then(() => closed));
+    await app.close();
+    assert.deepEqual([await job, closed], [0, 2]);
+  },
+
+  async 'response-methods'(start) {
+    @Controller()
+    @Idempotent()
+    class Charges {
+      @Post() create(@Res() reply: Reply): void {
+        const raw = reply.raw ?? (reply as unknown as ServerResponse);
+        raw.writeHead(202).write(randomUUID());
+        raw.end(` ${raw.headersSent}`);
+      }
+    }
+    const { send } = await start({ controllers: [Charges] });
+    assert.match(await assertReplays(() => send('/'), 202), /^\S{36} true$/);
+  },
+
+  async 'response-proxy'(start) {
+    const statuses = [503, 202];
+    @Controller()
+    @Idempotent()
+    class Charges {
+      @Post() create(@Res() reply: Reply): void {
+        reply.status(statuses.shift()!).send(randomUUID());
+      }
+    }
+    const { send } = await start({ controllers: [Charges], options: { wait: 5000 } });
+    assert.equal((await send('/')).status, 503);
+    await assertReplays(() => send('/'), 202);
+  },
+
+  async 'stream-destroy'(start) {
+    const body = new PassThrough();
+    @Controller()
+    @Idempotent()
+    class Receipts {
+      @Post() create(): StreamableFile {
+        return new StreamableFile(body);
+      }
+    }
+    const { app, url, send } = await start({ controllers: [Receipts], options: { wait: 5000 } });
+    const connected = once(app.getHttpServer(), 'connection') as Promise<[Socket]>;
+    const first = request(url, { method: 'POST', headers: { 'idempotency-key': 'key' }, agent: false });
+    first.on('error', () => {}).end();
+    body.write('first half, ');
+    const [socket] = await connected;
+    await until(() => body.readableLength === 0);
+    first.destroy();
+    await until(() => socket.closed);
+    await sleep(20);
+    body.end('second half');
+    const retry = await send('/');
+    assert.deepEqual(
+      [retry.headers.get('idempotent-replayed'), await retry.text()],
+      ['true', 'first half, second half'],
+    );
+  },
+
+  async 'express-whole-response'(start) {
+    @Controller()
+    class Links {
+      @Get() @Idempotent() open(): string {
+        return 'whole';
+      }
+    }
+    const { send } = await start({ controllers: [Links] });
+    assert.equal((await send('/', { method: 'HEAD' })).status, 200);
+    const retry = await send('/', { method: 'GET' });
+    assert.deepEqual([retry.headers.get('idempotent-replayed'), await retry.text()], ['true', 'whole']);
+  },
+
+  async 'dictionary-mode'(start, platform) {
+    setFlagsFromString('--allow-natives-syntax');
+    // oxlint-disable-next-line typescript/no-implied-eval -- only V8 can parse this
+    const hasHiddenClass = new Function('object', 'return %HasFastProperties(object)');
+    @Controller()
+    class Charges {
+      @Post() @Idempotent() create(@Req() message: object): string {
+        return String(hasHiddenClass(message));
+      }
+    }
+    const { send } = await start({ controllers: [Charges] });
+    assert.equal(await (await send('/')).text(), String(platform === 'fastify'));
+  },
+};
