@@ -149,4 +149,4 @@ await Promise.all(
 );
 console.log(`${chosen.length - failures} passed, ${failures} failed`);
 process.exitCode = failures > 0 ? 1 : 0;
-await Promise.all([redis, rabbitmq, kafka].map((server) => server.stop()));
+for (const server of [redis, rabbitmq, kafka]) await server.stop();
