@@ -2,8 +2,8 @@
 import * as assert from 'node:assert/strict';
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
-import { request, type ServerResponse } from 'node:http';
-import type { Socket } from 'node:net';
+import { createServer, request, type ServerResponse } from 'node:http';
+import type { AddressInfo, Socket } from 'node:net';
 import { PassThrough } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { setFlagsFromString } from 'node:v8';
@@ -27,7 +27,7 @@ import { APP_INTERCEPTOR } from '@nestjs/core';
 import { InterceptorsConsumer } from '@nestjs/core/interceptors/interceptors-consumer.js';
 import { Durable, IdempotencyInterceptor, IdempotencyService, Idempotent } from 'nestjs-idempotent';
 import { type Observable, of } from 'rxjs';
-import { assertReplays, type Check, moduleOf, until } from './harness.js';
+import { assertRefused, assertReplays, type Check, moduleOf, until } from './harness.js';
 
 interface Reply {
   raw?: ServerResponse;
@@ -50,6 +50,28 @@ export const CANARIES: Record<string, Check> = {
     const { send } = await start({ controllers: [Charges], providers: [GLOBAL] });
     await assertReplays(() => send('/'));
     assert.equal(calls, 2, 'an interceptor that was declared later ran inside ours');
+  },
+
+  async 'http-agent'(start) {
+    const processor = createServer((_, response) => response.end());
+    await once(processor.listen(0, '127.0.0.1').unref(), 'listening');
+    const { port } = processor.address() as AddressInfo;
+    const charge = { host: '127.0.0.1', port, method: 'POST', agent: false };
+    @Controller()
+    class Charges {
+      @Post() @Idempotent() async create(): Promise<never> {
+        // The answer comes before the request is written in full.
+        const call = request(charge).on('error', () => {});
+        call.write('4900');
+        await once(call, 'response');
+        call.destroy();
+        throw new Error('The order could not be saved.');
+      }
+    }
+    const { send } = await start({ controllers: [Charges] });
+    await (await send('/')).text();
+    await assertRefused(send('/'), 500, 'outcome_unknown');
+    processor.close();
   },
 
   async 'handler-apply'(start) {
