@@ -1,5 +1,6 @@
-import type { Observer, Subscriber } from 'rxjs';
+import { isObservable, Observable, type Observer, type Subscriber } from 'rxjs';
 import { messageOf } from '../errors.js';
+import { isThenable } from '../is-thenable.js';
 import { logger } from '../logger.js';
 import type { Execution, Settlement } from '../operations/execution.js';
 import type { RunningOperation } from '../operations/running-operation.js';
@@ -58,7 +59,8 @@ export class ValueResponder implements Responder {
   }
 
   callHandler(operation: RunningOperation, handler: (args: unknown[]) => unknown, args: unknown[]): unknown {
-    return operation.callHandler(() => handler(args));
+    const result = operation.callHandler(() => handler(args));
+    return isThenable(result) ? result.then((value) => keepInside(operation, value)) : keepInside(operation, result);
   }
 
   forward(value: unknown): void {
@@ -114,6 +116,12 @@ export class ValueResponder implements Responder {
       return undefined;
     }
   }
+}
+
+/** An Observable does its work when it is subscribed to, which Nest 10 and 11 do outside the operation. */
+function keepInside(operation: RunningOperation, result: unknown): unknown {
+  if (!isObservable(result)) return result;
+  return new Observable((subscriber) => operation.enter(() => result.subscribe(subscriber)));
 }
 
 function lengthOf(value: unknown): number {
