@@ -1,5 +1,6 @@
 import { Controller, Injectable, Post, Scope, UseGuards } from '@nestjs/common';
 import { APP_GUARD } from '@nestjs/core';
+import { MessagePattern, Transport } from '@nestjs/microservices';
 import { ThrottlerGuard, ThrottlerModule } from '@nestjs/throttler';
 import { Idempotent } from 'nestjs-idempotent';
 import { expect, it, vi } from 'vitest';
@@ -106,6 +107,15 @@ onPlatforms((platform) => {
     for (const key of ['k', '"k"', '"k"; b="x;y";c']) expectReplay(await post({ key }), first);
     expect((await post({ key: 'k;a=1' })).headers).not.toHaveProperty('idempotent-replayed');
   });
+});
+
+it('sees a guard that a hybrid app adds after it has connected its microservice', async () => {
+  const setup = (app) => {
+    app.connectMicroservice({ transport: Transport.TCP });
+    app.useGlobalGuards(new MerchantGuard());
+  };
+  const { post } = await boot({ controllers: [route(newCharge, { use: [MessagePattern('charge')] })], setup });
+  expectError(await post(), 500, 'scope_unknown');
 });
 
 it("never replays the answer of one host's controller on another, with a custom scope too", async () => {

@@ -123,10 +123,15 @@ export class Routes {
     });
     const patterns = patternsOf(handler);
     const messages = patterns && new MessageHandler(this.microservices, settings, patterns, isEventHandler(handler));
+    const { config } = this;
+    let hasGuard: boolean | undefined;
     return {
       settings,
       messages,
-      isGuarded: isGuarded(type, handler, this.config),
+      // A hybrid app may add global guards after `connectMicroservice()` has prepared the handler.
+      get isGuarded(): boolean {
+        return (hasGuard ??= isGuarded(type, handler, config));
+      },
       host: hostOf(type),
       // One method can be a route and a message handler.
       adapterFor(context, subscriber): Adapter {
