@@ -14,7 +14,7 @@ import { unusedPort } from '../support/servers.mjs';
 /** Nest 10 and 11 call a handler in the interceptor's async context, but subscribe to its Observable in another. */
 function subscribeElsewhere() {
   const elsewhere = new AsyncResource('elsewhere');
-  const { transformDeferred } = InterceptorsConsumer.prototype;
+  const transformDeferred = InterceptorsConsumer.prototype.transformDeferred.bind(new InterceptorsConsumer());
   const spy = vi.spyOn(InterceptorsConsumer.prototype, 'transformDeferred').mockImplementation((next) => {
     const result = transformDeferred(next);
     return new Observable((subscriber) => elsewhere.runInAsyncScope(() => result.subscribe(subscriber)));
