@@ -16,6 +16,8 @@ export interface ValueCodec {
   fromSnapshot(text: string): unknown[];
   /** An operator's answer is plain JSON. */
   fromResolution(json: unknown): unknown;
+  /** An atomic handler that has committed is not called again, and its result comes back as a step's does. */
+  fromCommitted?(result: unknown): unknown;
   /** Any error, in the form in which the transport passes it on to its caller. It may be a promise of that. */
   translate(error: unknown): unknown;
   hasLeft?(): boolean;
@@ -59,8 +61,11 @@ export class ValueResponder implements Responder {
   }
 
   callHandler(operation: RunningOperation, handler: (args: unknown[]) => unknown, args: unknown[]): unknown {
-    const result = operation.callHandler(() => handler(args));
-    return isThenable(result) ? result.then((value) => keepInside(operation, value)) : keepInside(operation, result);
+    let isCalled = false;
+    const result = operation.callHandler(() => ((isCalled = true), handler(args)));
+    const pass = (value: unknown): unknown =>
+      isCalled ? keepInside(operation, value) : (this.codec.fromCommitted?.(value) ?? value);
+    return isThenable(result) ? result.then(pass) : pass(result);
   }
 
   forward(value: unknown): void {

@@ -60,6 +60,7 @@ export function graphqlAdapter(
     toSnapshot: (values) => toSnapshot(values, resultReader(types, shared, info)),
     fromSnapshot: (text) => fromSnapshot(text, (object, tag) => types.revive(object, tag)) as unknown[],
     fromResolution: (json) => types.parse(json, info.returnType),
+    fromCommitted: (result) => types.restoreScalars(result, info.returnType),
     translate,
     hasLeft: () => request?.socket?.destroyed === true,
   };

@@ -64,6 +64,23 @@ export class ResultTypes {
     return this.revive(Object.fromEntries(entries) as Record<string, unknown>, [typeName, true]);
   }
 
+  /** Parses the scalars that JSON has made unfit for their type, such as dates. Objects keep their classes. */
+  restoreScalars(value: unknown, declared: GraphQLType | undefined): unknown {
+    if (!declared || value === null || value === undefined) return value;
+    const type = namedType(declared);
+    if (Array.isArray(value) && declared !== type) return value.map((item) => this.restoreScalars(item, declared));
+    if (isLeaf(type)) {
+      const isFit = attempt((): unknown => type.serialize(value)) != null;
+      return isFit ? value : (attempt((): unknown => type.parseValue(value)) ?? value);
+    }
+    if (typeof value !== 'object') return value;
+    const { __typename: typeName = type.name } = value as { __typename?: string };
+    const fields = fieldsOf(this.schema.getType(typeName) ?? type);
+    for (const name of Object.getOwnPropertyNames(value))
+      Reflect.set(value, name, this.restoreScalars(Reflect.get(value, name), fields[name]?.type));
+    return value;
+  }
+
   private replayedType(value: object): string | undefined {
     const type = this.schema.getType(this.replayed.get(value)?.[0] ?? '');
     return type && 'isTypeOf' in type ? type.name : undefined;

@@ -19,6 +19,7 @@ export class ResponseView {
     private readonly response: object,
     private readonly raw: ServerResponse,
     private readonly next: unknown,
+    private readonly isAtomic: boolean,
   ) {
     this.status = raw.statusCode;
   }
@@ -47,6 +48,8 @@ export class ResponseView {
 
   private asHandler<Result>(use: () => Result, method = ''): Result {
     const before = this.raw.statusCode;
+    if (this.isAtomic && SENDERS.test(method))
+      throw new Error('An "atomic" handler must not send its response before the commit. Return the result instead.');
     this.isSending ||= SENDERS.test(method);
     this.isUsedLate ||= this.raw.headersSent || isGone(this.raw);
     this.depth++;

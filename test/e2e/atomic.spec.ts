@@ -1,0 +1,110 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { ApolloDriver } from '@nestjs/apollo';
+import { ClassSerializerInterceptor, NotFoundException, Res, UseInterceptors } from '@nestjs/common';
+import { Field, GraphQLModule, Mutation, ObjectType, Query, Resolver } from '@nestjs/graphql';
+import { Exclude } from 'class-transformer';
+import { currentOperation, Idempotent, PostgresLockService } from 'nestjs-idempotent';
+import { map } from 'rxjs';
+import { describe, expect, it, vi } from 'vitest';
+import { boot, expectError, expectReplay, onPlatforms, route } from '../support/app.js';
+import { startProcessor } from '../support/processor.js';
+import { pgPool, uniqueName, urls } from '../support/stores.js';
+
+/** Fails the first call after its commit, so that the retry has only the committed result. */
+function failOnce() {
+  const pass = vi.fn((result) => result).mockImplementationOnce(() => JSON.parse('{'));
+  return { intercept: (_, next) => next.handle().pipe(map(pass)) };
+}
+
+async function database() {
+  const [pool, table] = [pgPool(), uniqueName()];
+  await pool.query(`create table ${table} (amount int)`);
+  return {
+    options: { lock: new PostgresLockService(pool) },
+    insert: () => (currentOperation().db as any).query(`insert into ${table} values (1)`),
+    rows: async () => (await pool.query(`select from ${table}`)).rowCount,
+  };
+}
+
+describe.skipIf(!urls.postgres)('an atomic handler', () => {
+  onPlatforms((platform) => {
+    async function start(then, use: unknown[] = []) {
+      const { options, insert, rows } = await database();
+      const settings = { options: { atomic: true }, params: [Res({ passthrough: true })], use };
+      const controllers = [route((res) => insert().then(() => then(res)), settings)];
+      return { rows, ...(await boot({ platform, options, controllers })) };
+    }
+
+    it('gives a retry the status, the headers and the result that were committed', async () => {
+      const handler = (res) => (res.status(202).header('location', '/orders/1'), { id: 1 });
+      const { post, rows } = await start(handler, [UseInterceptors(failOnce())]);
+      expect((await post()).status).toBe(500);
+      expect(await post()).toMatchObject({ status: 202, headers: { location: '/orders/1' }, json: { id: 1 } });
+      expect(await rows()).toBe(1);
+    });
+
+    it('stores a final error, and leaves no rows', async () => {
+      const { post, rows } = await start(() => Promise.reject(new NotFoundException()));
+      const first = await post();
+      expectReplay(await post(), first);
+      expect([first.status, await rows()]).toEqual([404, 0]);
+    });
+
+    it('holds its key after an effect and a failure', async () => {
+      const { url } = await startProcessor();
+      const { post, rows } = await start(() => fetch(url, { method: 'POST' }).then(() => JSON.parse('{')));
+      await post();
+      expectError(await post(), 500, 'outcome_unknown');
+      expect(await rows()).toBe(0);
+    });
+
+    it('cannot send a success before its rows are committed', async () => {
+      const { post, rows, errors } = await start((res) => (res.status(202).send('booked'), sleep(100)));
+      const { status } = await post();
+      await sleep(200);
+      expect([status, await rows()]).toEqual([500, 0]);
+      expect(errors()).toEqual([expect.stringContaining('must not send its response before the commit')]);
+    });
+  });
+
+  it.each([
+    ['with no serializer', [], 'secret'],
+    ['with a serializer', [ClassSerializerInterceptor], null],
+  ])('gives the retry of a mutation a committed result that GraphQL can send, %s', async (_, interceptors, secret) => {
+    const { options, insert, rows } = await database();
+    @Resolver()
+    class Bookings {
+      @Query(() => String) ping() {}
+      @Mutation(() => Booking)
+      @UseInterceptors(failOnce(), ...interceptors)
+      @Idempotent({ atomic: true })
+      book() {
+        return insert().then(() => new BookingEntity());
+      }
+    }
+    const imports = [GraphQLModule.forRoot({ driver: ApolloDriver, autoSchemaFile: true })];
+    const { post } = await boot({ options, imports, providers: [Bookings] });
+    const book = () => post({ path: '/graphql', body: { query: 'mutation { book { at secret nights { on } } }' } });
+    expect((await book()).json.data).toBeNull();
+    const booking = { at: '1970-01-01T00:00:00.000Z', secret, nights: [{ on: '1970-01-01T00:00:00.001Z' }] };
+    expect([(await book()).json, await rows()]).toEqual([{ data: { book: booking } }, 1]);
+  });
+});
+
+@ObjectType()
+class Night {
+  @Field(() => Date) on!: Date;
+}
+
+class BookingEntity {
+  at = new Date(0);
+  nights = [Object.assign(new Night(), { on: new Date(1) })];
+  @Exclude() secret = 'secret';
+}
+
+@ObjectType()
+class Booking {
+  @Field(() => Date) at!: Date;
+  @Field(() => String, { nullable: true }) secret?: string;
+  @Field(() => [Night]) nights!: Night[];
+}
