@@ -212,6 +212,50 @@ it('does not ship behind the back of a handler that went on after the failure', 
   expect(ship).toHaveBeenCalledOnce();
 });
 
+it('does not ship behind the back of a handler that went on after a failure outside any step', async () => {
+  const { instance, count } = localFleet();
+  const [check, ship] = [vi.fn().mockImplementationOnce(outage), vi.fn()];
+  @Injectable()
+  class Orders {
+    @Durable('order')
+    async place() {
+      await currentOperation().step('charge', () => 1);
+      await check();
+      await currentOperation().step('ship', ship);
+    }
+  }
+  const refund = () => currentOperation().step('refund', () => 1);
+  const app = await instance({ providers: [Orders], handler: () => new Orders().place().catch(refund).then(outage) });
+  await app.post();
+  await soon(() => expect(count('abandoned') + count('recovered')).toBe(1));
+  expect([count('abandoned'), ship.mock.calls]).toEqual([1, []]);
+});
+
+it('reports a durable operation that was cut off before its first step, and does not begin it', async () => {
+  const { instance, count } = localFleet();
+  const check = vi.fn(hang);
+  @Injectable()
+  class Orders {
+    @Durable('order')
+    async place() {
+      await check();
+    }
+  }
+  const app = await instance({ providers: [Orders], options: MORTAL, handler: () => new Orders().place() });
+  app.post().catch(() => {});
+  await soon(() => expect(count('abandoned')).toBe(1));
+  expect(check).toHaveBeenCalledOnce();
+});
+
+it('goes on recovering although methods hang in the background', async () => {
+  const { instance, ship, where } = localFleet();
+  for (const _ of [1, 2, 3, 4, 5]) ship.mockImplementationOnce(hang);
+  const app = await instance({ options: { ...MORTAL, maxRunTime: 100 }, recovery: { after: 10 } });
+  app.post().catch(() => {});
+  await untilState(app.service, where, 'finished');
+  expect(ship).toHaveBeenCalledTimes(6);
+});
+
 it("finishes a method beside the handler's own steps, which a retry then goes on with", async () => {
   const { instance, pay, ship, where } = localFleet();
   ship.mockImplementationOnce(outage);

@@ -141,6 +141,7 @@ export class RunningOperation extends Operation implements StepContext {
   end(): void {
     this.gate.hasEnded = true;
     this.effects.isWatching = false;
+    this.steps.earlierPath.dropHeld();
   }
 
   async idle(): Promise<void> {
@@ -201,6 +202,7 @@ export class RunningOperation extends Operation implements StepContext {
     }
     if (undo && this.durable.isCalled && !scope.isInMethod)
       throw new Error(`Step ${JSON.stringify(name)} cannot have an undo outside the operation's durable method.`);
+    if (undo && scope.isInUndo) throw new Error(`Step ${JSON.stringify(name)} cannot have an undo inside an undo.`);
     if (undo) this.undo.offer(name, undo);
     return (await this.steps.perform({
       kind,
@@ -209,6 +211,7 @@ export class RunningOperation extends Operation implements StepContext {
       scope,
       isolation,
       hasUndo: undo && true,
+      isAfterMethodFailure: (this.durable.isStuck && !scope.isInMethod) || undefined,
     })) as Jsonified<Result>;
   }
 

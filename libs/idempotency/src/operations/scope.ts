@@ -10,6 +10,7 @@ export interface Scope {
   /** The steps inside whose work it runs, outermost first. */
   readonly steps: readonly string[];
   readonly isInMethod?: true;
+  readonly isInUndo?: true;
   readonly transaction?: { readonly db: unknown; isOpen: boolean };
   /** Where a nested `run()` was called. */
   readonly outer?: Scope;

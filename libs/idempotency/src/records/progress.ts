@@ -41,6 +41,10 @@ export interface StepCall extends Ended {
   readonly isInMethod?: true;
   readonly isTransaction?: true;
   readonly hasUndo?: true;
+  /** The `last` of the failure that led straight to it, while no other step was running. */
+  readonly follows?: number;
+  /** The handler called it after the durable method had failed. */
+  readonly isAfterMethodFailure?: true;
   /** It was stored without its parent. */
   readonly isFormat1?: true;
 }

@@ -24,8 +24,10 @@ export function prognosisFor(
     return state === 'interrupted' || hasLeftSomething(progress)
       ? abandon('it has no durable method, and no retry has come')
       : { kind: 'leave' };
-  if (!hasLeftSomething(progress) && (state === 'failed' || progress.steps.length === 0) && method.recoveries === 0)
-    return { kind: 'leave' };
+  if (method.recoveries === 0) {
+    if (state === 'failed' && !hasLeftSomething(progress)) return { kind: 'leave' };
+    if (progress.steps.length === 0) return abandon('it was cut off before its first step, and no retry has come');
+  }
 
   if (marks.includes('toldNo') && !undoing) return abandon('its client was told no, so it must not go forward');
   if (hasHandlerReacted(progress) && !undoing)
@@ -55,7 +57,5 @@ function hasLeftSomething({ steps }: Progress): boolean {
 
 /** The handler may have refunded. Finishing the method behind its back would then ship for free. */
 function hasHandlerReacted({ steps, methodEnd }: Progress): boolean {
-  const failedAt = steps.findLast(({ isInMethod, state }) => isInMethod && state === 'failed');
-  const isStuck = failedAt !== undefined && unfinishedCalls(steps).includes(failedAt);
-  return !methodEnd && isStuck && steps.some(({ isInMethod, first }) => !isInMethod && first > failedAt.last);
+  return !methodEnd && steps.some(({ isAfterMethodFailure }) => isAfterMethodFailure);
 }

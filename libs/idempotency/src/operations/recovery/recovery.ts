@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { InProgressError, isTryLater, messageOf } from '../../errors.js';
 import type { RecoveryOptions } from '../../idempotency.options.js';
 import type { UnfinishedRecord } from '../../locks/lock.service.js';
@@ -15,6 +14,8 @@ import { Resumer } from './resumer.js';
 
 const MAX_INTERVAL = 30_000;
 const MAX_AT_ONCE = 4;
+/** How long one method counts as one of those. */
+const MAX_TURN = 300_000;
 /** Not 0, which would keep a frozen owner that wakes from renewing. */
 const MARK_LEASE = 1;
 
@@ -25,7 +26,9 @@ export class Recovery {
   private readonly options: Required<RecoveryOptions>;
   /** How long a record, by its owner, has to be idle before it is worth reading again. A new attempt has a new owner. */
   private dueAfter = new Map<string, number>();
-  private readonly resuming = new Set<Promise<void>>();
+  /** The records that are due, by key, with the owner that left each. They wait here so that no sweep has to. */
+  private readonly queue = new Map<string, string>();
+  private resuming = 0;
   private timer?: NodeJS.Timeout;
 
   constructor(coordinator: Coordinator) {
@@ -70,7 +73,9 @@ export class Recovery {
       for (const listed of page) {
         if (!this.timer) return;
         const name = `${listed.owner} ${listed.key}`;
-        const due = this.dueAfter.get(name) ?? this.options.after;
+        // An owner that was only frozen may have gone on since the record was read.
+        if (listed.idleFor < this.options.after || this.queue.get(listed.key) === listed.owner) continue;
+        const due = this.dueAfter.get(name) ?? 0;
         stillListed.set(name, listed.idleFor < due ? due : await this.examine(listed));
       }
     }
@@ -79,14 +84,14 @@ export class Recovery {
 
   /** Resolves to how long the record has to be idle before it is examined again. */
   private async examine(listed: UnfinishedRecord): Promise<number> {
-    while (this.resuming.size >= MAX_AT_ONCE) await Promise.race(this.resuming);
-    const record = this.timer && (await this.records.read(listed.key));
-    if (record?.stored.owner !== listed.owner || record.state === 'running') return this.options.after;
+    const record = await this.readIdle(listed.key, listed.owner);
+    if (!record) return this.options.after;
     const prognosis = this.prognosisFor(record);
     if (prognosis.kind === 'leave') return Infinity;
     if (listed.idleFor < prognosis.idleFor) return prognosis.idleFor;
     if (prognosis.kind === 'abandon') await this.abandon(record, listed, prognosis.reason);
-    else this.recover(record);
+    else this.queue.set(listed.key, listed.owner);
+    this.startQueued();
     return this.options.after;
   }
 
@@ -94,17 +99,39 @@ export class Recovery {
     return prognosisFor(record, this.resumer.methods.has(record.progress?.method?.name ?? ''), this.options);
   }
 
-  private recover(record: OperationRecord): void {
-    const resuming = this.resumer
-      .resume(record)
-      .catch((error: unknown) => {
-        if (!isTryLater(error))
-          logger.warn(
-            `The record with id ${idIn(record.key)} could not be finished yet: ${JSON.stringify(messageOf(error))}`,
-          );
-      })
-      .finally(() => this.resuming.delete(resuming));
-    this.resuming.add(resuming);
+  /** Resolves to nothing if the record has moved on since it was listed. */
+  private async readIdle(key: string, owner: string): Promise<OperationRecord | undefined> {
+    const record = await this.records.read(key);
+    return record?.stored.owner === owner && record.state !== 'running' ? record : undefined;
+  }
+
+  private startQueued(): void {
+    for (const [key, owner] of this.queue) {
+      if (!this.timer || this.resuming >= MAX_AT_ONCE) return;
+      this.queue.delete(key);
+      this.resuming++;
+      void this.recover(key, owner)
+        .catch((error: unknown) => logFailure(key, error))
+        .then(() => {
+          this.resuming--;
+          this.startQueued();
+        });
+    }
+  }
+
+  private async recover(key: string, owner: string): Promise<void> {
+    const record = await this.readIdle(key, owner);
+    if (!record || !this.timer || this.prognosisFor(record).kind !== 'recover') return;
+    // A method that hangs must not keep its place for ever.
+    let limit: NodeJS.Timeout;
+    await new Promise<void>((resolve) => {
+      limit = setTimeout(resolve, Math.min(record.progress!.method!.settings.maxRunTime, MAX_TURN)).unref();
+      void this.resumer
+        .resume(record)
+        .catch((error: unknown) => logFailure(key, error))
+        .then(resolve);
+    });
+    clearTimeout(limit!);
   }
 
   /** Of many instances, one succeeds in adding the mark. The owner stays, so an answer that it still gets is stored. */
@@ -115,7 +142,11 @@ export class Recovery {
     );
     if (!isFirst) return;
     // Whoever hears the alert may act at once, so the mark's own lease has to be over.
-    await sleep(5 * MARK_LEASE);
-    alert('abandoned', this.resumer.attemptFor(record), reason);
+    setTimeout(() => alert('abandoned', this.resumer.attemptFor(record), reason), 5 * MARK_LEASE);
   }
+}
+
+function logFailure(key: string, error: unknown): void {
+  if (isTryLater(error)) return;
+  logger.warn(`The record with id ${idIn(key)} could not be finished yet: ${JSON.stringify(messageOf(error))}`);
 }

@@ -15,6 +15,8 @@ export class DurableCall {
   method: MethodCall | undefined;
   end: Ended | undefined;
   isCalled = false;
+  /** It has thrown in this run, and has not come to its end. */
+  isStuck = false;
   /** The final failure that the method ended with, as this run threw it. */
   failure?: { error: unknown };
 
@@ -50,12 +52,15 @@ export class DurableCall {
     let result: unknown;
     try {
       const args = restoreResult(this.method!.args) as unknown[];
-      result = await inScope(scope, async () => await body(args));
+      result = await inScope(scope, async () => await body(args)).finally(() =>
+        this.steps.earlierPath.dropHeld(({ isInMethod }) => isInMethod === true),
+      );
       // A method that has caught a refusal, or its final failure, has not succeeded.
       if (gate.refusal ?? gate.finalFailure) gate.assertOpen();
     } catch (thrown) {
       const error = await this.undo.after(thrown, isFinal(thrown), scope);
-      if (gate.refusal || !isFinal(error)) throw error;
+      this.isStuck = gate.refusal !== undefined || !isFinal(error);
+      if (this.isStuck) throw error;
       this.failure = { error };
       this.record({ error: storeError(error) });
       throw error;

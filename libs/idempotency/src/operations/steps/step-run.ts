@@ -1,4 +1,4 @@
-import { setImmediate } from 'node:timers/promises';
+import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
 import type { HttpException } from '@nestjs/common';
 import { isOutcomeUnknown, StepResultError, takenOver } from '../../errors.js';
 import type { IsolationLevel } from '../../locks/lock.service.js';
@@ -14,6 +14,9 @@ import type { History } from './history.js';
 import type { Journal } from './journal.js';
 import type { StepGate } from './step-gate.js';
 
+/** `node:http` reports that a connection failed a moment before it closes the request. */
+const CLOSE_TIME = 100;
+
 export interface StepRequest {
   readonly name: string;
   /** `atomic` is the transaction around a whole handler. */
@@ -23,6 +26,12 @@ export interface StepRequest {
   readonly scope: Scope;
   readonly hasUndo?: true;
   readonly isolation?: IsolationLevel;
+  readonly isAfterMethodFailure?: true;
+}
+
+/** What the steps inside it have as their parent. */
+export function scopeNameOf({ name, kind }: StepRequest): string {
+  return kind === 'undo' ? `undo ${name}` : name;
 }
 
 /** What the steps of one run share. */
@@ -39,16 +48,18 @@ export interface StepContext {
 export class StepRun {
   /** Its transaction was rolled back because the lease ran out, which is no failure of the work's own. */
   isCutOff = false;
+  /** The place of its failure in the order of events. */
+  failedAt?: number;
   private readonly effects: Effects;
   private readonly call: StepCall;
 
   constructor(
     private readonly context: StepContext,
     private readonly request: StepRequest,
-    repeat: number,
     private readonly earlier: StepCall | undefined,
+    { repeat, follows }: Pick<StepCall, 'repeat' | 'follows'>,
   ) {
-    const { name, kind, scope, hasUndo } = request;
+    const { name, kind, scope, hasUndo, isAfterMethodFailure } = request;
     const now = context.history.tick();
     this.effects = new Effects(context.settings.isEffect);
     this.call = {
@@ -64,6 +75,8 @@ export class StepRun {
       isInMethod: scope.isInMethod,
       isTransaction: kind === 'transaction' || kind === 'atomic' || undefined,
       hasUndo: hasUndo ?? earlier?.hasUndo,
+      follows: earlier ? earlier.follows : follows,
+      isAfterMethodFailure: isAfterMethodFailure ?? earlier?.isAfterMethodFailure,
     };
   }
 
@@ -73,7 +86,7 @@ export class StepRun {
     this.write(this.call);
     try {
       await gate.confirmOwner();
-      gate.assertOpen(this.call.isUndo);
+      gate.assertOpen(this.call.isUndo ?? this.request.scope.isInUndo);
     } catch (error) {
       // The store may have taken the announcement, which would leave a step in doubt that never ran.
       this.write({ ...(this.earlier ?? { ...this.call, state: 'withdrawn' }), last: history.tick() });
@@ -88,6 +101,7 @@ export class StepRun {
     try {
       finished = this.finish(await this.work(downstreamKey(journal.address, this.call)));
     } catch (error) {
+      if (this.effects.isConnecting) await Promise.race([this.effects.connected(), sleep(CLOSE_TIME)]);
       const isInDoubt = this.call.risk === 'doubt' || this.effects.unanswered || isOutcomeUnknown(error);
       return this.fail(error, isInDoubt ? 'doubt' : this.effects.first ? 'effect' : this.call.risk);
     }
@@ -133,8 +147,15 @@ export class StepRun {
   }
 
   private work(argument: unknown, transaction?: Scope['transaction']): unknown {
-    const { scope, name, work } = this.request;
-    const inside = { ...scope, effects: this.effects, steps: [...scope.steps, name], transaction };
+    const { scope, work } = this.request;
+    const steps = [...scope.steps, scopeNameOf(this.request)];
+    const inside = {
+      ...scope,
+      effects: this.effects,
+      steps,
+      transaction,
+      isInUndo: this.call.isUndo ?? scope.isInUndo,
+    };
     // A lazy query starts when it is awaited, which has to happen in the step's scope too.
     return inScope(inside, async () => await work(argument as never));
   }
@@ -147,7 +168,8 @@ export class StepRun {
   private async fail(error: unknown, risk: StepCall['risk']): Promise<never> {
     // Each failure reaches the handler in a turn of its own, so that a step which it leads to comes right after it in the history.
     await setImmediate();
-    this.write({ ...this.call, state: 'failed', last: this.context.history.tick(), risk, error: storeError(error) });
+    this.failedAt = this.context.history.tick();
+    this.write({ ...this.call, state: 'failed', last: this.failedAt, risk, error: storeError(error) });
     throw error;
   }
 

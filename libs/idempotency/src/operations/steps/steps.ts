@@ -1,25 +1,33 @@
 import { isOutcomeUnknown } from '../../errors.js';
-import { type StepCall, stepId } from '../../records/progress.js';
+import type { StepCall } from '../../records/progress.js';
 import { restoreError } from '../../records/stored-error.js';
 import { EarlierPath } from './earlier-path.js';
 import { resultOf } from './ended.js';
-import { type StepContext, type StepRequest, StepRun } from './step-run.js';
+import { scopeNameOf, type StepContext, type StepRequest, StepRun } from './step-run.js';
+import { StepUses } from './step-uses.js';
 
 /** Decides, for each call of a step in one run, whether it gets what is recorded or its work runs. */
 export class Steps {
   readonly earlierPath: EarlierPath;
   /** A step threw `OutcomeUnknownError`, or a transaction outlived its lease. */
   isUnsure = false;
-  /** How often each step has been called, and whether it may be called again, which only a failure allows. */
-  private readonly uses = new Map<string, { count: number; isFree: boolean }>();
+  private readonly uses: StepUses;
+  /** The steps whose work runs. `running` also has those that wait for their turn. */
+  private readonly working = new Set<string>();
   private readonly running = new Set<Promise<unknown>>();
   private readonly errors = new WeakSet<object>();
+  /** The `last` of the failure that the handler is getting in this turn, if no other step ran beside it. */
+  private loneFailure?: number;
+  /** The `last` of each lone failure that led straight to another step in an earlier attempt. */
+  private readonly followed: ReadonlySet<number | undefined>;
 
   constructor(
     private readonly context: StepContext,
     earlier: readonly StepCall[],
   ) {
-    this.earlierPath = new EarlierPath(earlier, context.settings.branchWait);
+    this.earlierPath = new EarlierPath(earlier, context.settings.branchWait, this.working);
+    this.uses = new StepUses(context.history, this.earlierPath);
+    this.followed = new Set(earlier.map(({ follows }) => follows));
   }
 
   get isBusy(): boolean {
@@ -36,25 +44,20 @@ export class Steps {
   }
 
   async perform(request: StepRequest): Promise<unknown> {
-    const { name, kind } = request;
+    const { name, kind, scope } = request;
     const step = { name, isUndo: kind === 'undo' || undefined };
-    const use = this.uses.get(stepId(step)) ?? { count: 0, isFree: true };
-    if (!use.isFree) throw new Error(`The step name ${JSON.stringify(name)} is used twice in one run.`);
-    const repeat = use.count;
-    this.uses.set(stepId(step), Object.assign(use, { count: repeat + 1, isFree: false }));
-
+    const use = this.uses.next(step, scope.steps);
     const calls = this.context.history.callsOf(step);
-    const earlier = calls[repeat];
-    if (earlier && !step.isUndo) this.earlierPath.ask(earlier);
-    if (earlier?.state === 'finished') return resultOf(name, earlier);
+    if (use.state === 'finished') return resultOf(name, calls[use.repeat]!);
 
-    const pending = this.runOrRepeat(request, repeat, calls);
+    const pending = this.runOrRepeat(request, use.repeat, calls);
     this.running.add(pending);
     let finished: StepCall;
     try {
       finished = await pending;
+      use.state = 'finished';
     } catch (error) {
-      use.isFree = true;
+      use.state = 'failed';
       if (Object(error) === error && kind !== 'atomic') this.errors.add(error as object);
       this.isUnsure ||= isOutcomeUnknown(error);
       throw error;
@@ -66,20 +69,23 @@ export class Steps {
 
   private async runOrRepeat(request: StepRequest, repeat: number, calls: readonly StepCall[]): Promise<StepCall> {
     const { gate, settings } = this.context;
-    const isUndo = request.kind === 'undo';
+    const { kind, scope } = request;
+    const isUndoing = kind === 'undo' || scope.isInUndo === true;
+    const follows = this.loneFailure;
     const earlier = calls[repeat];
     const failure = earlier?.state === 'failed' ? earlier : undefined;
     const name = JSON.stringify(request.name);
 
-    // Only the last failure of a name can run again, and none once the operation is being undone.
-    if (failure && (repeat < calls.length - 1 || (gate.finalFailure && !isUndo))) throw restoreError(failure.error!);
-    gate.assertOpen(isUndo);
+    // Only the last failure of a name can run again, unless it led to other steps or the operation is being undone.
+    if (failure && (repeat < calls.length - 1 || this.followed.has(failure.last) || (gate.finalFailure && !isUndoing)))
+      throw restoreError(failure.error!);
+    gate.assertOpen(isUndoing);
 
-    const waiting = isUndo ? undefined : this.earlierPath.clear(request.scope.steps, failure);
+    const waiting = this.earlierPath.clear(isUndoing ? scope.steps : [undefined, ...scope.steps], failure);
     if (waiting) {
       const clearance = await waiting;
       if (clearance.kind === 'repeatFailure') throw restoreError(failure!.error!);
-      gate.assertOpen();
+      gate.assertOpen(isUndoing);
       if (clearance.kind === 'diverged') {
         throw gate.refuseAsUnknown(
           `step ${name} would start, but step ${JSON.stringify(clearance.missing)} of an earlier attempt was not asked for`,
@@ -94,11 +100,23 @@ export class Steps {
       );
     }
 
-    const run = new StepRun(this.context, request, repeat, earlier);
+    const run = new StepRun(this.context, request, earlier, { repeat, follows });
+    this.working.add(scopeNameOf(request));
     try {
       return await run.run();
+    } catch (error) {
+      if (run.failedAt !== undefined && this.running.size === scope.steps.length + 1)
+        this.noteLoneFailure(run.failedAt);
+      throw error;
     } finally {
+      this.working.delete(scopeNameOf(request));
       this.isUnsure ||= run.isCutOff;
     }
+  }
+
+  /** The next tick comes once the handler's promises have done all that they can do with the failure. */
+  private noteLoneFailure(failedAt: number): void {
+    this.loneFailure = failedAt;
+    process.nextTick(() => (this.loneFailure = undefined));
   }
 }
