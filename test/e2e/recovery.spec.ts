@@ -115,7 +115,7 @@ onStores(({ url, create }) => {
 
   it('lists unfinished operations oldest first, by state, age and key, a page at a time', async () => {
     const { instance, ship } = onStore({ recovery: false });
-    const { pass, reached } = gate();
+    const { pass, reached, open } = gate();
     const app = await instance({ options: { describe: () => ({ amount: 4900 }) } });
     await app.post('completed');
     ship
@@ -152,6 +152,7 @@ onStores(({ url, create }) => {
       await keysOf({ olderThan: 3_600_000 }),
     ]).toEqual([['failed'], ['interrupted'], []]);
     await app.service.ping();
+    open();
   });
 });
 

@@ -92,7 +92,9 @@ export class Undo {
       name,
       kind: 'undo',
       scope,
-      work: async (key: string) => void (await undo(result, key)),
+      work: async (key: string) => {
+        await undo(result, key);
+      },
     });
   }
 
