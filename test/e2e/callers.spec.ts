@@ -79,7 +79,7 @@ onPlatforms((platform) => {
   it('lets the headers change that change on an honest retry', async () => {
     const { post } = await boot({ platform, options: { header: 'X-Request-Key' }, controllers: [route(newCharge)] });
     const names =
-      'x-idempotency-key x-csrf-token x-xsrf-token x-recaptcha-token x-token-nonce x-trace-token sec-session-id proxy-authorization x-vercel-oidc-token x-request-id x-author';
+      'x-idempotency-key x-csrf-token x-xsrf-token x-recaptcha-token x-aws-waf-token x-token-nonce x-trace-token sec-session-id proxy-authorization x-vercel-oidc-token x-request-id x-author';
     const send = (value, key) =>
       post({
         key: null,
@@ -139,6 +139,12 @@ it("reads an organisation's id from a getter", () => {
     get workspaceId() {
       return 7;
     }
+    get tenant_id() {
+      return 8;
+    }
   }
-  expect(tenantIds(new User())).toEqual([['workspaceId', 7]]);
+  expect(tenantIds(new User())).toEqual([
+    ['workspaceId', 7],
+    ['tenant_id', 8],
+  ]);
 });

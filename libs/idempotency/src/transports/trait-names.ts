@@ -6,11 +6,25 @@ const CREDENTIAL_HEADER =
   /key|token|secret|session|auth(?!or(?!i[sz]))|tenant|organi[sz]ation|(^|[-_])org(id)?($|[-_])|account|merchant/;
 /** These change on an honest retry, or are a browser's or a proxy's own. */
 const PASSING_HEADER =
-  /idempoten|[cx]srf|forgery|verification-?token|captcha|turnstile|nonce|trace|^(sec|proxy|x-vercel)-|^:/;
+  /idempoten|[cx]srf|forgery|verification-?token|captcha|turnstile|aws-waf|nonce|trace|^(sec|proxy|x-vercel)-|^:/;
 const TENANT_FIELD =
   /(tenant|org|organi[sz]ation|workspace|company|account)[-_]?(id|uuid)$|^(tenant|org|organi[sz]ation|workspace|company|account|tid)$/i;
 /** A class's getters are not enumerable, so the usual ones are asked for by name. */
-const TENANT_GETTERS = ['organizationId', 'organisationId', 'workspaceId', 'companyId', 'accountId'];
+const TENANT_GETTERS = [
+  'organizationId',
+  'organisationId',
+  'workspaceId',
+  'companyId',
+  'accountId',
+  'tenant_id',
+  'org_id',
+  'organization_id',
+  'organisation_id',
+  'workspace_id',
+  'company_id',
+  'account_id',
+  'tid',
+];
 /** The fingerprint has these. */
 const IN_FINGERPRINT = ['authorization', 'x-api-key', 'tenantId', 'orgId'];
 
@@ -25,7 +39,7 @@ export function credentialHeaders(headers: object | undefined, keyHeader: string
 
 export function tenantIds(user: unknown): [name: string, value: unknown][] {
   if (typeof user !== 'object' || user === null) return [];
-  const names = TENANT_GETTERS.filter((name) => name in user);
+  const names = user.constructor === Object ? [] : TENANT_GETTERS.filter((name) => name in user);
   for (const name in user)
     if (TENANT_FIELD.test(name) && !IN_FINGERPRINT.includes(name) && !names.includes(name)) names.push(name);
   return names
