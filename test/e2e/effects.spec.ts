@@ -18,6 +18,7 @@ import { currentOperation, finalFailure, LocalLockService, OutcomeUnknownError, 
 import { catchError } from 'rxjs';
 import Stripe from 'stripe';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
+import { currentScope } from '../../libs/idempotency/src/operations/scope.js';
 import { boot, expectError, expectReplay, gate, onPlatforms, route } from '../support/app.js';
 import { startProcessor } from '../support/processor.js';
 import { unusedPort } from '../support/servers.mjs';
@@ -201,6 +202,17 @@ it('gives the innermost running operation to any code below it, and throws elsew
   open();
   await expect(late).rejects.toThrow('No operation is running');
   expect(currentOperation).toThrow('No operation is running');
+});
+
+it('does not keep all earlier operations in memory where each starts the next', async () => {
+  const { run } = await jobs();
+  const depthOf = (scope) => (scope ? 1 + depthOf(scope.outer) : 0);
+  const depth = await new Promise((resolve) => {
+    const poll = (key) =>
+      run(() => (key < 20 ? void setTimeout(poll, 1, key + 1) : resolve(depthOf(currentScope()))), { key });
+    void poll(1);
+  });
+  expect(depth).toBeLessThan(5);
 });
 
 onPlatforms((platform) => {

@@ -10,7 +10,7 @@ import { isFinalStatus, type Settings } from '../settings.js';
 import { Effects } from './effects.js';
 import { Operation, type StepOptions, type TransactionOptions } from './operation.js';
 import type { HandlerState } from './outcome.js';
-import { currentScope, inScope, type Scope } from './scope.js';
+import { currentScope, innermostRunning, inScope, type Scope } from './scope.js';
 import { DurableCall } from './steps/durable-call.js';
 import { History } from './steps/history.js';
 import type { Journal } from './steps/journal.js';
@@ -142,6 +142,8 @@ export class RunningOperation extends Operation implements StepContext {
     this.gate.hasEnded = true;
     this.effects.isWatching = false;
     this.steps.earlierPath.dropHeld();
+    // A job that schedules its successor would otherwise keep all earlier ones in memory.
+    this.scope.outer = innermostRunning(this.scope.outer);
   }
 
   async idle(): Promise<void> {

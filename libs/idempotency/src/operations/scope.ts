@@ -13,7 +13,7 @@ export interface Scope {
   readonly isInUndo?: true;
   readonly transaction?: { readonly db: unknown; isOpen: boolean };
   /** Where a nested `run()` was called. */
-  readonly outer?: Scope;
+  outer?: Scope;
 }
 
 const storage = new AsyncLocalStorage<Scope | undefined>();
@@ -31,9 +31,15 @@ export function outsideOperations<Result>(action: () => Result): Result {
   return storage.run(undefined, action);
 }
 
+export function innermostRunning(from: Scope | undefined): Scope | undefined {
+  for (let scope = from; scope; scope = scope.outer) if (!scope.operation.hasEnded) return scope;
+  return undefined;
+}
+
 /** The innermost running operation, for any code below a protected handler or `run()`. Throws elsewhere. */
 export function currentOperation(): Operation {
-  for (let scope = currentScope(); scope; scope = scope.outer) if (!scope.operation.hasEnded) return scope.operation;
+  const scope = innermostRunning(currentScope());
+  if (scope) return scope.operation;
   throw new Error(
     'No operation is running here. Call this below an @Idempotent() handler or IdempotencyService.run().',
   );
