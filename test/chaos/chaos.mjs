@@ -55,7 +55,14 @@ async function settle(orders, run) {
 }
 
 /** Resolves to counts, to the number of orders with each end, and to the violations as `{ name, order }`. */
-export async function runChaos({ setup, operations, seed, clients = 200, isProtected = true, onPlaced }) {
+export async function runChaos({
+  setup,
+  operations,
+  seed,
+  clients = SETUPS[setup].clients ?? 200,
+  isProtected = true,
+  onPlaced,
+}) {
   const orders = [];
   const tally = { requests: 0 };
   const agent = new Agent({ keepAlive: true });

@@ -83,16 +83,16 @@ async function failover(name, kill, replicas) {
   return { config: { [name]: topology.options }, kinds: KINDS, disrupt, stop: () => topology.stop() };
 }
 
-/** `share` is a setup's percentage of a run's operations. */
+/** `share` is a setup's percentage of a run's operations. `clients` is how many orders are under way at once. */
 export const SETUPS = {
-  Redis: { share: 30, start: redis },
-  'PostgreSQL, restarted': { share: 30, start: postgres },
-  'Sentinel, killed': { share: 5, start: () => failover('sentinel', true, 1) },
-  'Sentinel, killed, two replicas': { share: 5, start: () => failover('sentinel', true, 2) },
-  'Sentinel, planned': { share: 5, start: () => failover('sentinel', false, 1) },
-  'Sentinel, planned, two replicas': { share: 5, start: () => failover('sentinel', false, 2) },
-  'Cluster, killed': { share: 5, start: () => failover('cluster', true, 1) },
-  'Cluster, killed, two replicas': { share: 5, start: () => failover('cluster', true, 2) },
-  'Cluster, planned': { share: 5, start: () => failover('cluster', false, 1) },
-  'Cluster, planned, two replicas': { share: 5, start: () => failover('cluster', false, 2) },
+  Redis: { share: 53, start: redis },
+  'PostgreSQL, restarted': { share: 15, clients: 100, start: postgres },
+  'Sentinel, killed': { share: 4, start: () => failover('sentinel', true, 1) },
+  'Sentinel, killed, two replicas': { share: 4, start: () => failover('sentinel', true, 2) },
+  'Sentinel, planned': { share: 4, start: () => failover('sentinel', false, 1) },
+  'Sentinel, planned, two replicas': { share: 4, start: () => failover('sentinel', false, 2) },
+  'Cluster, killed': { share: 4, start: () => failover('cluster', true, 1) },
+  'Cluster, killed, two replicas': { share: 4, start: () => failover('cluster', true, 2) },
+  'Cluster, planned': { share: 4, start: () => failover('cluster', false, 1) },
+  'Cluster, planned, two replicas': { share: 4, start: () => failover('cluster', false, 2) },
 };
