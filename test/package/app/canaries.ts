@@ -207,7 +207,7 @@ export const CANARIES: Record<string, Check> = {
     );
   },
 
-  async 'express-whole-response'(start) {
+  async 'whole-response'(start) {
     @Controller()
     class Links {
       @Get() @Idempotent() open(): string {

@@ -11,7 +11,7 @@ import { createUnionType, Field, GraphQLModule, Mutation, ObjectType, Query, Res
 import { Exclude } from 'class-transformer';
 import { GraphQLError } from 'graphql';
 import { Keyv } from 'keyv';
-import { currentOperation, Idempotent, LockService, RedisLockService } from 'nestjs-idempotent';
+import { currentOperation, Idempotent, LocalLockService, LockService, RedisLockService } from 'nestjs-idempotent';
 import { assertRefused, assertReplays, type Check, type Platform, runCheck, type Start } from './harness.js';
 
 const canary = (name: string, check: Check, platform: Platform = 'express'): void =>
@@ -149,10 +149,13 @@ for (const [name, [selection, answer]] of Object.entries(MUTATIONS)) {
       includeStacktraceInErrorResponses: false,
       formatError,
     };
-    const { send } = await start({ imports: [GraphQLModule.forRoot(graphql)], providers: [Payments] });
+    const options = { lock: new LocalLockService() };
     const body = JSON.stringify({ query: `mutation { ${selection} }` });
-    const mutate = async (): Promise<string> =>
-      (await send('/graphql', { body, headers: { 'content-type': 'application/json' } })).text();
+    // The replay comes from another app, which has not seen the first result.
+    const mutate = async (): Promise<string> => {
+      const { send } = await start({ options, imports: [GraphQLModule.forRoot(graphql)], providers: [Payments] });
+      return (await send('/graphql', { body, headers: { 'content-type': 'application/json' } })).text();
+    };
     const first = await mutate();
     assert.match(first, answer);
     assert.equal(await mutate(), first);
