@@ -198,7 +198,7 @@ it.each([
 });
 
 it('does not ship behind the back of a handler that went on after the failure', async () => {
-  const { instance, pay, ship, count } = localFleet();
+  const { instance, pay, ship, count, where } = localFleet();
   ship.mockImplementationOnce(outage);
   const app = await instance({
     handler: () =>
@@ -211,6 +211,8 @@ it('does not ship behind the back of a handler that went on after the failure', 
   await app.post();
   await soon(() => expect(count('abandoned')).toBe(1));
   expect(ship).toHaveBeenCalledOnce();
+  await app.service.resume(where);
+  expect(ship).toHaveBeenCalledTimes(2);
 });
 
 it('does not ship behind the back of a handler that went on after a failure outside any step', async () => {

@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { ConflictException } from '@nestjs/common';
 import { LocalLockService } from 'nestjs-idempotent';
 import { expect, it, vi } from 'vitest';
-import { boot } from '../support/app.js';
+import { boot, gate } from '../support/app.js';
 import { uniqueName } from '../support/stores.js';
 
 const down = () => Promise.reject(new Error('down'));
@@ -83,6 +83,20 @@ it.each([
   }
   await expect(run(both)).rejects.toThrow('down');
   expect(await run(both)).toBe('done');
+});
+
+it('gives a race of steps the winner that it had', async () => {
+  const { run, runAndFail } = await start();
+  const { pass, open } = gate();
+  async function book(operation) {
+    const slow = operation.step('slow', () => pass().then(() => 'slow'));
+    const fast = operation.step('token', () => 1).then(() => operation.step('fast', () => 'fast'));
+    const winner = await Promise.race([slow, fast]);
+    await operation.step(`book ${winner}`, open);
+    return winner;
+  }
+  await runAndFail(book);
+  expect(await run(book)).toBe('fast');
 });
 
 it('calls a step again that has steps inside it, in the same run and in a later one', async () => {

@@ -32,6 +32,8 @@ export class EarlierPath {
   private readonly unasked = new Map<Parent, Set<StepCall>>();
   /** The next calls of steps that have just failed again, and until when the handler may be pausing before each. */
   private readonly expected = new Map<StepCall, number>();
+  /** The calls that a failure led straight to, by that failure's `last`. */
+  private readonly followers = new Map<number, StepCall>();
   private readonly waiters = new Set<Waiter>();
   private guesses = 0;
   private timer?: NodeJS.Timeout;
@@ -43,6 +45,7 @@ export class EarlierPath {
     private readonly working: ReadonlySet<string>,
   ) {
     for (const call of earlier) {
+      if (call.follows !== undefined) this.followers.set(call.follows, call);
       if (!call.isUndo) this.unasked.set(call.parent, (this.unasked.get(call.parent) ?? new Set<StepCall>()).add(call));
     }
   }
@@ -62,6 +65,12 @@ export class EarlierPath {
       this.expected.set(next, performance.now() + Math.min(2 * (next.startedAt! - call.startedAt!), MAX_PATIENCE));
     this.timer?.refresh();
     if (siblings.size === 0) this.clearWaiters();
+  }
+
+  /** Whether the failure is known to have led to a step that is still missing. Then there is nothing to wait for. */
+  ledOn(failure: StepCall): boolean {
+    const follower = this.followers.get(failure.last);
+    return follower !== undefined && this.unasked.get(follower.parent)?.has(follower) === true;
   }
 
   /** Counts steps as asked for. */

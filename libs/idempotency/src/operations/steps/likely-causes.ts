@@ -1,4 +1,5 @@
 import type { StepCall } from '../../records/progress.js';
+import { firstAbove } from './first-above.js';
 
 interface Suspect {
   readonly parents: readonly (string | undefined)[];
@@ -22,13 +23,6 @@ export function likelyCauses<Waiter extends Suspect>(
   return waiters.filter((_, index) => gaps[index] !== Infinity && (takesAll || gaps[index] === smallest));
 }
 
-/** The distance to the next of the sorted `starts`. A binary search, since thousands of steps can fail in one outage. */
 function gapAfter(place: number, starts: readonly number[]): number {
-  let [low, high] = [0, starts.length];
-  while (low < high) {
-    const middle = (low + high) >> 1;
-    if (starts[middle]! > place) high = middle;
-    else low = middle + 1;
-  }
-  return (starts[low] ?? Infinity) - place;
+  return (starts[firstAbove(place, starts)] ?? Infinity) - place;
 }

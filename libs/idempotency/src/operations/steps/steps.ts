@@ -3,6 +3,7 @@ import type { StepCall } from '../../records/progress.js';
 import { restoreError } from '../../records/stored-error.js';
 import { EarlierPath } from './earlier-path.js';
 import { resultOf } from './ended.js';
+import { ReplayOrder } from './replay-order.js';
 import { scopeNameOf, type StepContext, type StepRequest, StepRun } from './step-run.js';
 import { StepUses } from './step-uses.js';
 
@@ -12,14 +13,13 @@ export class Steps {
   /** A step threw `OutcomeUnknownError`, or a transaction outlived its lease. */
   isUnsure = false;
   private readonly uses: StepUses;
+  private readonly replays = new ReplayOrder();
   /** The steps whose work runs. `running` also has those that wait for their turn. */
   private readonly working = new Set<string>();
   private readonly running = new Set<Promise<unknown>>();
   private readonly errors = new WeakSet<object>();
   /** The `last` of the failure that the handler is getting in this turn, if no other step ran beside it. */
   private loneFailure?: number;
-  /** The `last` of each lone failure that led straight to another step in an earlier attempt. */
-  private readonly followed: ReadonlySet<number | undefined>;
 
   constructor(
     private readonly context: StepContext,
@@ -27,7 +27,6 @@ export class Steps {
   ) {
     this.earlierPath = new EarlierPath(earlier, context.settings.branchWait, this.working);
     this.uses = new StepUses(context.history, this.earlierPath);
-    this.followed = new Set(earlier.map(({ follows }) => follows));
   }
 
   get isBusy(): boolean {
@@ -48,7 +47,10 @@ export class Steps {
     const step = { name, isUndo: kind === 'undo' || undefined };
     const use = this.uses.next(step, scope.steps);
     const calls = this.context.history.callsOf(step);
-    if (use.state === 'finished') return resultOf(name, calls[use.repeat]!);
+    if (use.state === 'finished') {
+      await this.replays.turnOf(calls[use.repeat]!);
+      return resultOf(name, calls[use.repeat]!);
+    }
 
     const pending = this.runOrRepeat(request, use.repeat, calls);
     this.running.add(pending);
@@ -77,8 +79,13 @@ export class Steps {
     const name = JSON.stringify(request.name);
 
     // Only the last failure of a name can run again, unless it led to other steps or the operation is being undone.
-    if (failure && (repeat < calls.length - 1 || this.followed.has(failure.last) || (gate.finalFailure && !isUndoing)))
+    if (
+      failure &&
+      (repeat < calls.length - 1 || this.earlierPath.ledOn(failure) || (gate.finalFailure && !isUndoing))
+    ) {
+      await this.replays.turnOf(failure);
       throw restoreError(failure.error!);
+    }
     gate.assertOpen(isUndoing);
 
     const waiting = this.earlierPath.clear(isUndoing ? scope.steps : [undefined, ...scope.steps], failure);
