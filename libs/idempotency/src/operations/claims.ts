@@ -4,6 +4,7 @@ import type { LockRecord, LockService } from '../locks/lock.service.js';
 import { afterCutOff, type Progress } from '../records/progress.js';
 import { MARKS, type OperationRecord } from '../records/record.js';
 import type { Attempt } from './attempt.js';
+import { ChurningMap } from './churning-map.js';
 import { Execution } from './execution.js';
 import { Lease } from './lease.js';
 import type { RecordStore } from './record-store.js';
@@ -17,7 +18,7 @@ type Claimed = Execution | OperationRecord;
 export class Claims {
   /** While the app closes, records are still replayed, but no work begins. */
   isClosing = false;
-  private readonly underWay = new Map<string, Promise<Claimed>>();
+  private readonly underWay = new ChurningMap<string, Promise<Claimed>>();
 
   constructor(private readonly records: RecordStore) {}
 
@@ -60,8 +61,7 @@ export class Claims {
       await records.memory.waitForRoom(Math.max(attempt.settings.wait, attempt.settings.storeTimeout));
     if (records.backlog >= MAX_BACKLOG) throw new StoreUnavailableError();
     if (this.isClosing) return (await records.peek(attempt.key)) ?? Promise.reject(new StoreUnavailableError());
-    const progress = { profile: attempt.profile, steps: [] };
-    const data = records.codec.unfinished(attempt, progress);
+    const data = records.codec.unfinished(attempt, { profile: attempt.profile, steps: [] });
     const newLease = this.leaseFrom(attempt, data);
     let stored: LockRecord | undefined;
     records.memory.claims++;
@@ -73,7 +73,7 @@ export class Claims {
     // A client that reconnects may send a call twice, and so find its own lock.
     return stored && stored.owner !== attempt.lock.owner
       ? records.decode(attempt.key, stored)
-      : new Execution(newLease(), progress);
+      : new Execution(newLease());
   }
 
   private leaseFrom(attempt: Attempt, data: string, previous?: OperationRecord): () => Lease {

@@ -1,6 +1,7 @@
 import { performance } from 'node:perf_hooks';
 import { messageOf, StoreUnavailableError } from '../errors.js';
 import { logger } from '../logger.js';
+import { ChurningMap } from './churning-map.js';
 
 const TICKS_PER_TIMEOUT = 20;
 const LOG_INTERVAL = 1000;
@@ -17,7 +18,7 @@ interface Pending {
  * reads the replies that are waiting for it before it calls any of them late.
  */
 export class Deadlines {
-  private readonly pending = new Set<Pending>();
+  private readonly pending = new ChurningMap<Pending, Pending>();
   private readonly failedCalls = new WeakMap<object, Promise<unknown>>();
   private tick = 0;
   private timer?: NodeJS.Timeout;
@@ -34,7 +35,7 @@ export class Deadlines {
         reject,
         onFailure,
       };
-      this.pending.add(pending);
+      this.pending.set(pending, pending);
       this.timer ??= setInterval(() => this.advance(), Math.ceil(this.timeout / TICKS_PER_TIMEOUT)).unref();
       call.then(
         (result) => {
@@ -53,7 +54,7 @@ export class Deadlines {
 
   private advance(): void {
     this.tick++;
-    for (const pending of this.pending) {
+    for (const pending of this.pending.values()) {
       if (pending.dueTick <= this.tick) this.fail(pending, new Error(`no reply in ${this.timeout} ms`));
     }
     if (this.pending.size > 0) return;

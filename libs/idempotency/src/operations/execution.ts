@@ -7,6 +7,7 @@ import type { Progress } from '../records/progress.js';
 import { type Completion, type Mark } from '../records/record.js';
 import { storeError } from '../records/stored-error.js';
 import { describeCall } from './effects.js';
+import { stateAfter } from './handler-state.js';
 import type { Lease } from './lease.js';
 import { type Facts, type HandlerState, type ResponseState, type Rule, ruleFor } from './outcome.js';
 import { RunningOperation } from './running-operation.js';
@@ -33,7 +34,8 @@ export class Execution {
 
   constructor(
     readonly lease: Lease,
-    progress: Progress,
+    /** What an earlier attempt has left. */
+    progress?: Progress,
   ) {
     this.operation = new RunningOperation(new RecordJournal(lease), lease.attempt.settings, progress);
     lease.shouldLapse = (now): boolean => this.checkOverdue(now);
@@ -62,7 +64,7 @@ export class Execution {
 
   /** Reports an error outside HTTP, where no response is made of it: a final one is the answer itself. */
   async reportError(error: unknown): Settlement {
-    const handler = this.operation.stateAfter(error, false);
+    const handler = stateAfter(error, this.operation, false);
     if (handler === 'threwFinal')
       return this.report({ handler, response: 'final', completion: { error: storeError(error) } });
     await this.report({ handler });
@@ -72,8 +74,9 @@ export class Execution {
 
   /** The client is about to get this status. Below 500 it is told no, and recovery must not go against that. */
   async noteStatus(status: number): Promise<void> {
-    if (status >= 500 || this.phase === 'stored' || !this.operation.isDurable) return;
-    await this.lease.mark('toldNo');
+    // A handler that is still running may yet call its durable method.
+    const mayRecover = this.isSettled ? this.operation.workflow?.isDurable : this.operation.settings.resumable;
+    if (status < 500 && this.phase !== 'stored' && mayRecover) await this.lease.mark('toldNo');
   }
 
   /** Ends a background attempt whose durable method has come to its end. */
@@ -100,27 +103,28 @@ export class Execution {
 
   /** A handler that throws has its error replaced before the filters see it. One that sends by itself has not. */
   private get replacement(): HttpException | undefined {
-    return this.handler === 'running' || this.handler === 'returned' ? this.operation.refusal : undefined;
+    return this.handler === 'running' || this.handler === 'returned' ? this.operation.workflow?.refusal : undefined;
   }
 
   /** A refused step fails the handler, whatever it has made of that. */
   private facts(): Facts {
-    const { refusal, isBusy, steps, effects } = this.operation;
+    const { workflow, isBusy, effects } = this.operation;
+    const refusal = workflow?.refusal;
     const { response } = this;
     let { handler } = this;
     if (refusal && handler !== 'running') handler = isOutcomeUnknown(refusal) ? 'threwUnknown' : 'threwFailure';
-    return { handler, response, isBusy, isStepUnsure: steps.isUnsure, hasEffect: effects.first !== undefined };
+    return { handler, response, isBusy, isStepUnsure: workflow?.steps.isUnsure === true, hasEffect: effects.first !== undefined };
   }
 
   private announce({ outcome, reason, when }: Rule): void {
     const { attempt } = this.lease;
-    const { effects, gate } = this.operation;
+    const { effects, workflow } = this.operation;
     if (outcome !== 'unknown') publish('executed', attempt);
     else
       alert(
         'unknown',
         attempt,
-        when === 'hasEffect' ? `${reason} (${describeCall(effects.first!)})` : (gate.unknownBecause ?? reason),
+        when === 'hasEffect' ? `${reason} (${describeCall(effects.first!)})` : (workflow?.gate.unknownBecause ?? reason),
       );
   }
 
@@ -133,7 +137,7 @@ export class Execution {
     const data = records.codec.completed(
       attempt,
       isKept ? this.completion : {},
-      isFailure ? this.operation.history.finishedSteps() : [],
+      isFailure ? this.operation.workflow?.history.finishedSteps() : [],
     );
     this.completion = {};
     const stored = this.lease.finish(offHeap(data)).then((isOwner) => (isOwner ? undefined : takenOver()));
@@ -142,15 +146,16 @@ export class Execution {
   }
 
   private release({ outcome }: Rule, { handler, hasEffect }: Facts): Promise<unknown> {
-    const { lease, operation } = this;
+    const { lease } = this;
+    const { workflow } = this.operation;
     if (handler === 'notCalled') return lease.giveBack();
     if (outcome === 'unknown') {
       // An atomic handler has committed or left nothing, so only what lies outside the database holds its key.
       const isHeld = !lease.attempt.settings.atomic || hasEffect || handler === 'threwUnknown';
       return lease.unlock(isHeld ? ['interrupted'] : []);
     }
-    const marks: Mark[] = handler === 'threwSafe' && operation.isDurable ? ['failed', 'toldNo'] : ['failed'];
-    return lease.previous || operation.isDurable || operation.history.isWorthKeeping()
+    const marks: Mark[] = handler === 'threwSafe' && workflow?.isDurable ? ['failed', 'toldNo'] : ['failed'];
+    return lease.previous || workflow?.isDurable || workflow?.history.isWorthKeeping()
       ? lease.unlock(marks)
       : lease.remove();
   }

@@ -1,4 +1,5 @@
 import { performance } from 'node:perf_hooks';
+import { ChurningMap } from './churning-map.js';
 import { outsideOperations } from './scope.js';
 
 const BEATS_PER_LEASE = 10;
@@ -12,7 +13,7 @@ export interface Beating {
 
 /** The leases that this process keeps alive, by their owner, on one timer for all. */
 export class Heartbeat {
-  private readonly members = new Map<string, Beating>();
+  private readonly members = new ChurningMap<string, Beating>();
   private timer?: NodeJS.Timeout;
   private interval = Infinity;
 
@@ -22,7 +23,7 @@ export class Heartbeat {
 
   /** Whether any has work or an answer that is not stored yet. */
   get hasUnfinished(): boolean {
-    return [...this.members.values()].some((member) => !member.isGivenBack);
+    return this.members.values().some((member) => !member.isGivenBack);
   }
 
   add(owner: string, member: Beating, lease: number): void {
@@ -39,7 +40,7 @@ export class Heartbeat {
   }
 
   has(owner: string): boolean {
-    return this.members.has(owner);
+    return this.members.get(owner) !== undefined;
   }
 
   stop(): void {

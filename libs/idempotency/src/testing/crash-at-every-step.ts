@@ -1,5 +1,6 @@
 import { inspect } from 'node:util';
 import { isOutcomeUnknown } from '../errors.js';
+import { isFinalFailure } from '../operations/handler-state.js';
 import type { Operation } from '../operations/operation.js';
 import type { RunningOperation } from '../operations/running-operation.js';
 import type { Jsonified } from '../records/json.js';
@@ -68,7 +69,7 @@ export async function crashAtEveryStep<Result, Observed>(
 async function runWithNoCrash(setUp: SetUp): Promise<Trial> {
   const first = await runTrial(setUp);
   // A bug in the test would fail the same way at every point, and so pass.
-  if ('error' in first.end && first.operation?.stateAfter(first.end.error, true) !== 'threwFinal')
+  if ('error' in first.end && !(first.operation && isFinalFailure(first.end.error, first.operation)))
     throw first.end.error;
   const second = await runTrial(setUp);
   if (second.text === first.text) return second;
@@ -110,11 +111,11 @@ function textOf(end: Trial['end'], observed: unknown): string {
 /** Nothing is undone while a step is in doubt. No code can avoid that, so it is no fault of the code under test. */
 function isLeftToOperator({ end, operation }: Trial, expected: Trial): boolean {
   const isUnknown = 'error' in end && isOutcomeUnknown(end.error);
-  return isUnknown && 'error' in expected.end && operation?.gate.unknownBecause?.endsWith('is in doubt') === true;
+  return isUnknown && 'error' in expected.end && operation?.workflow?.gate.unknownBecause?.endsWith('is in doubt') === true;
 }
 
 function describeFault({ point, operation, text }: Trial, expected: Trial): string {
-  const reason = operation?.gate.unknownBecause;
+  const reason = operation?.workflow?.gate.unknownBecause;
   const fault = reason
     ? `the operation cannot be resumed: ${reason}. A step's key comes from its name, so every run must ask for the same names.`
     : 'the outcome differs. Every effect must be inside a step, and be sent with the key of that step.';

@@ -33,7 +33,8 @@ export class Crash {
 
   /** Resolves once the run has crashed and its parallel steps have stopped, or once it has ended. */
   async run(process: TestProcess, work: (operation: Operation) => unknown): Promise<void> {
-    process.onBegin = ({ steps }): void => {
+    process.onBegin = (operation): void => {
+      const { steps } = operation.openWorkflow();
       const perform = steps.perform.bind(steps);
       steps.perform = (request): Promise<unknown> => this.perform(request, perform);
     };

@@ -46,15 +46,16 @@ export class Resumer {
     if (!execution) throw new InProgressError('The record is running or has just changed, so it was not resumed.');
 
     const { operation } = execution;
+    const { steps, durable } = operation.workflow!;
     // The handler does not run, so nothing asks for its own steps.
-    operation.steps.earlierPath.excuse(({ isInMethod }) => !isInMethod);
+    steps.earlierPath.excuse(({ isInMethod }) => !isInMethod);
     try {
       const call = this.methods.get(method.name)!;
       await operation.enter(() => operation.callHandler(() => call(restoreResult(method.args) as unknown[])));
-      if (!operation.durable.end)
+      if (!durable.end)
         throw new Error(`A decorator has kept the durable method ${JSON.stringify(method.name)} from running.`);
     } catch (error) {
-      if (!operation.durable.end) {
+      if (!durable.end) {
         await execution.report({ handler: isOutcomeUnknown(error) ? 'threwUnknown' : 'threwFailure' });
         throw error;
       }

@@ -88,7 +88,7 @@ async function faultsOf(seed: number): Promise<string[]> {
 
     const ended = operation
       .enter(() => follow(program))
-      .catch(({ message }) => message === 'down' || isOver || faults.push(operation.gate.unknownBecause ?? message))
+      .catch(({ message }) => message === 'down' || isOver || faults.push(operation.openWorkflow().gate.unknownBecause ?? message))
       .then(async () => {
         operation.end();
         await operation.idle();
@@ -97,7 +97,7 @@ async function faultsOf(seed: number): Promise<string[]> {
     await Promise.race([ended, crashed]);
     [writesLeft, isOver] = [0, true];
     operation.end();
-    if (operation.gate.unknownBecause) faults.push(operation.gate.unknownBecause);
+    if (operation.openWorkflow().gate.unknownBecause) faults.push(operation.openWorkflow().gate.unknownBecause);
   }
   const show = (n) => (n.parts ? `${n.shape}(${n.parts.map(show)})` : n.id);
   return faults.length ? [`seed ${seed}: ${faults[0]} ${show(program)} ${trace.join(' ')}`] : [];

@@ -3,6 +3,7 @@ import { HttpException } from '@nestjs/common';
 import type { Observer } from 'rxjs';
 import { isTryLater } from '../../errors.js';
 import type { Execution } from '../../operations/execution.js';
+import { stateAfter } from '../../operations/handler-state.js';
 import type { HandlerState, ResponseState } from '../../operations/outcome.js';
 import { type Answer, jsonAnswer } from '../../records/answer.js';
 import { isFinalStatus } from '../../settings.js';
@@ -49,7 +50,7 @@ export class ResponseRecorder implements ResponseListener, Partial<Observer<unkn
 
   /** The handler, or a pipe in front of it, has thrown. */
   error(error: unknown): void {
-    const handler = this.execution.operation.stateAfter(error, true);
+    const handler = stateAfter(error, this.execution.operation, true);
     const hasLostClient =
       !(error instanceof HttpException) && this.route.traits.access === 'manual' && isGone(this.capture.raw);
     // The error may come from the response alone, after the handler has had its effect.

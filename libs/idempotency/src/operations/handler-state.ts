@@ -1,0 +1,35 @@
+import { HttpException } from '@nestjs/common';
+import { markOf } from '../error-marks.js';
+import { isOutcomeUnknown, isTryLater } from '../errors.js';
+import { isFinalStatus, type Settings } from '../settings.js';
+import type { HandlerState } from './outcome.js';
+import type { Workflow } from './steps/workflow.js';
+
+/** What an error is judged by. */
+interface Run {
+  readonly settings: Settings;
+  readonly isHandlerCalled: boolean;
+  readonly workflow?: Workflow;
+}
+
+/** What an error says about the handler. `hasFilters` is for HTTP, where any error can become a stored response. */
+export function stateAfter(error: unknown, run: Run, hasFilters: boolean): HandlerState {
+  const { workflow } = run;
+  if (!run.isHandlerCalled) return 'notCalled';
+  if (markOf(error) === 'finalFailure' || workflow?.hasFailedWith(error)) return 'threwFinal';
+  if (markOf(error) === 'safeToRetry') return 'threwSafe';
+  if (isOutcomeUnknown(error)) return 'threwUnknown';
+  if (!hasFilters) return 'threwFailure';
+  if (isFinalFailure(error, run)) return 'threwFinal';
+  // Another service's 409, thrown from a step, is not our answer. Nor is one that would leave steps not undone.
+  const cannotBeFinal = error instanceof HttpException || isTryLater(error) || workflow?.steps.threw(error) || workflow?.undo.couldUndo;
+  return cannotBeFinal ? 'threwFailure' : 'threwUnjudged';
+}
+
+/** Whether no retry can succeed, so that finished steps are undone. */
+export function isFinalFailure(error: unknown, { settings, workflow }: Run): boolean {
+  if (workflow?.hasFailedWith(error)) return true;
+  if (markOf(error)) return markOf(error) === 'finalFailure';
+  if (!(error instanceof HttpException) || isTryLater(error) || isOutcomeUnknown(error)) return false;
+  return isFinalStatus(settings, error.getStatus());
+}
