@@ -7,7 +7,7 @@ import type { Settings } from '../settings.js';
 import { Effects } from './effects.js';
 import { isFinalFailure } from './handler-state.js';
 import { Operation, type StepOptions, type TransactionOptions } from './operation.js';
-import { currentScope, innermostRunning, inScope, type Scope } from './scope.js';
+import { currentScope, holdScopes, innermostRunning, inScope, type Scope } from './scope.js';
 import type { Journal } from './steps/journal.js';
 import { Workflow } from './steps/workflow.js';
 
@@ -28,6 +28,7 @@ export class RunningOperation extends Operation {
   /** The handler that Nest is about to call, and how its transport wants that done. */
   awaitedCall?: { handler: unknown; around(call: (args: unknown[]) => unknown, args: unknown[]): unknown };
   private readonly scope: Scope;
+  private releaseScopes?: () => void;
 
   constructor(
     private readonly journal: Journal,
@@ -69,6 +70,7 @@ export class RunningOperation extends Operation {
   }
 
   enter<Result>(action: () => Result): Result {
+    if (!this.hasEnded) this.releaseScopes ??= holdScopes();
     return inScope(this.scope, action);
   }
 
@@ -91,11 +93,14 @@ export class RunningOperation extends Operation {
 
   /** No step starts from here on, and later calls are not the handler's. */
   end(): void {
+    if (this.hasEnded) return;
     this.hasEnded = true;
     this.effects.isWatching = false;
     this.workflow?.end();
     // A job that schedules its successor would otherwise keep all earlier ones in memory.
     this.scope.outer = innermostRunning(this.scope.outer);
+    if (this.isBusy) void this.idle().then(this.releaseScopes);
+    else this.releaseScopes?.();
   }
 
   async idle(): Promise<void> {

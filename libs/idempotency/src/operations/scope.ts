@@ -18,6 +18,19 @@ export interface Scope {
 
 const storage = new AsyncLocalStorage<Scope | undefined>();
 
+let holders = 0;
+
+/**
+ * Before Node 24, a storage that is in use slows down every promise in the process. So it is switched off whenever no
+ * operation holds it, and the next scope switches it on again. Returns the function that lets go.
+ */
+export function holdScopes(): () => void {
+  holders++;
+  return () => {
+    if (--holders === 0) process.nextTick(() => holders === 0 && storage.disable());
+  };
+}
+
 export function currentScope(): Scope | undefined {
   return storage.getStore();
 }
