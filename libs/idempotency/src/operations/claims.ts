@@ -1,6 +1,6 @@
 import { performance } from 'node:perf_hooks';
 import { StoreUnavailableError } from '../errors.js';
-import type { LockRecord, LockService } from '../locks/lock.service.js';
+import type { LockService } from '../locks/lock.service.js';
 import { afterCutOff, type Progress } from '../records/progress.js';
 import { MARKS, type OperationRecord } from '../records/record.js';
 import type { Attempt } from './attempt.js';
@@ -25,12 +25,7 @@ export class Claims {
   /** Resolves to the right to run, or to the record that is in the way. Replays of one key share a read. */
   claim(attempt: Attempt): Promise<Claimed> {
     const shared = this.underWay.get(attempt.key);
-    if (shared) return shared.then((found) => (isCompleted(found) ? found : this.create(attempt)));
-    const own = this.create(attempt);
-    const forget = (): unknown => this.underWay.delete(attempt.key);
-    own.then(forget, forget);
-    this.underWay.set(attempt.key, own);
-    return own;
+    return shared ? shared.then((found) => (isCompleted(found) ? found : this.create(attempt))) : this.create(attempt);
   }
 
   /** Resolves to nothing if the record has changed since it was read. `changes` are for a background attempt. */
@@ -55,25 +50,33 @@ export class Claims {
     return found?.owner === attempt.lock.owner ? new Execution(newLease(), progress) : undefined;
   }
 
-  private async create(attempt: Attempt): Promise<Claimed> {
+  private create(attempt: Attempt): Promise<Claimed> {
     const { records } = this;
-    if (records.memory.isFull)
-      await records.memory.waitForRoom(Math.max(attempt.settings.wait, attempt.settings.storeTimeout));
+    const { key, lock, profile, settings } = attempt;
     if (records.backlog >= MAX_BACKLOG) throw new StoreUnavailableError();
-    if (this.isClosing) return (await records.peek(attempt.key)) ?? Promise.reject(new StoreUnavailableError());
-    const data = records.codec.unfinished(attempt, { profile: attempt.profile, steps: [] });
+    if (this.isClosing) return records.peek(key).then((found) => found ?? Promise.reject(new StoreUnavailableError()));
+    if (records.memory.isFull) return records.memory.waitForRoom(attempt.startedAt + Math.max(settings.wait, settings.storeTimeout)).then(() => this.claim(attempt));
+
+    const data = records.codec.unfinished(attempt, { profile, steps: [] });
     const newLease = this.leaseFrom(attempt, data);
-    let stored: LockRecord | undefined;
-    records.memory.claims++;
-    try {
-      stored = await this.acquire(newLease, (store) => store.claim(attempt.key, attempt.lock, data));
-    } finally {
+    const onReply = (): void => {
       records.memory.claims--;
-    }
-    // A client that reconnects may send a call twice, and so find its own lock.
-    return stored && stored.owner !== attempt.lock.owner
-      ? records.decode(attempt.key, stored)
-      : new Execution(newLease());
+      this.underWay.delete(key);
+    };
+    const claimed = this.acquire(newLease, (store) => store.claim(key, lock, data)).then(
+      (stored) => {
+        onReply();
+        // A client that reconnects may send a call twice, and so find its own lock.
+        return stored && stored.owner !== lock.owner ? records.decode(key, stored) : new Execution(newLease());
+      },
+      (error: unknown) => {
+        onReply();
+        throw error;
+      },
+    );
+    records.memory.claims++;
+    this.underWay.set(key, claimed);
+    return claimed;
   }
 
   private leaseFrom(attempt: Attempt, data: string, previous?: OperationRecord): () => Lease {

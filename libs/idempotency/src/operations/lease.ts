@@ -86,18 +86,8 @@ export class Lease implements Beating {
 
   /** Stores the completed record. Resolves to `false` if another attempt has the key: the answer must then not be sent. */
   finish(data: string | Buffer): Promise<boolean> {
-    const { records } = this;
-    const { key, lock, settings } = this.attempt;
-    const finish = (): Promise<boolean> =>
-      records.send(data, (store, text) => store.finish(key, lock.owner, text, settings.ttl));
     this.hold(data.length);
-    return this.end('ended', async () => {
-      if (await finish()) return true;
-      // The record is not this owner's: an earlier try stored the answer, a successor has it, or it is gone.
-      const stored = await records.send(data, (store, text) => store.claim(key, lock, text));
-      if (!stored) this.logLoss('its answer');
-      return stored && stored.owner !== lock.owner ? stored.data === data.toString() : finish();
-    });
+    return this.end('ended', () => this.sendAnswer(data), () => this.restoreAnswer(data));
   }
 
   /** Ends the lease and keeps the record. */
@@ -153,17 +143,30 @@ export class Lease implements Beating {
     return !stored || stored.owner === lock.owner;
   }
 
-  private async end(phase: 'ended' | 'givenBack', write: () => Promise<boolean>): Promise<boolean> {
+  private sendAnswer(data: string | Buffer): Promise<boolean> {
+    const { key, lock, settings } = this.attempt;
+    return this.records.send(data, (store, text) => store.finish(key, lock.owner, text, settings.ttl));
+  }
+
+  /** The record is not this owner's: an earlier try stored the answer, a successor has it, or it is gone. */
+  private async restoreAnswer(data: string | Buffer): Promise<boolean> {
+    const { key, lock } = this.attempt;
+    const stored = await this.records.send(data, (store, text) => store.claim(key, lock, text));
+    if (!stored) this.logLoss('its answer');
+    return stored && stored.owner !== lock.owner ? stored.data === data.toString() : this.sendAnswer(data);
+  }
+
+  private async end(phase: 'ended' | 'givenBack', write: () => Promise<boolean>, ifNotOwner?: () => Promise<boolean>): Promise<boolean> {
     this.phase = phase;
     // It leads to the request and its result, which a write that is late must not keep in memory.
     this.shouldLapse = undefined;
     try {
-      const isWritten = await write();
+      const isWritten = (await write()) || (await ifNotOwner?.()) === true;
       this.stopBeating();
       return isWritten;
     } catch {
       if (phase === 'ended') publish('store_error', this.attempt);
-      void this.records.retry(write).then(() => this.stopBeating());
+      void this.records.retry(async () => (await write()) || ifNotOwner?.()).then(() => this.stopBeating());
       return true;
     }
   }

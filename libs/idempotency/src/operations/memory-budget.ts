@@ -29,8 +29,7 @@ export class MemoryBudget {
     return this.isOverrun || this.claims * MIB >= this.limit;
   }
 
-  async waitForRoom(patience: number): Promise<void> {
-    const giveUpAt = performance.now() + patience;
+  async waitForRoom(giveUpAt: number): Promise<void> {
     while (this.isFull) {
       if (performance.now() >= giveUpAt) throw new StoreUnavailableError();
       await sleep(POLL_INTERVAL);

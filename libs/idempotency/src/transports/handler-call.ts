@@ -1,5 +1,5 @@
 import type { CallHandler, ExecutionContext } from '@nestjs/common';
-import { catchError, type Observable, tap } from 'rxjs';
+import { Observable } from 'rxjs';
 import { OutcomeUnknownError } from '../errors.js';
 import { logger } from '../logger.js';
 import { RunningOperation } from '../operations/running-operation.js';
@@ -19,22 +19,31 @@ export function runInOperation(
     handler: context.getHandler(),
     around: (call, args) => responder.callHandler(operation, call, args),
   };
-  const check = (hasResult: boolean): void => {
-    if (operation.isHandlerCalled) return;
-    operation.isHandlerCalled = true;
-    info.isBypassed = true;
-    logger.error(
-      `${context.getClass().name}.${context.getHandler().name} was called without its apply(), so its errors and effects ` +
-        'cannot be watched. Its calls are refused from now on. Look for a package that wraps how Nest calls handlers.',
-    );
-    if (!hasResult) throw new OutcomeUnknownError();
-  };
-  return operation
-    .enter(() => next.handle())
-    .pipe(
-      tap({ next: () => check(true), complete: () => check(false) }),
-      catchError((error: unknown) => operation.conclude(error).then((concluded) => Promise.reject(concluded))),
-    );
+  const handled = operation.enter(() => next.handle());
+  return new Observable((subscriber) =>
+    handled.subscribe({
+      next: (value) => {
+        if (!operation.isHandlerCalled) reportBypass(operation, info, context);
+        subscriber.next(value);
+      },
+      error: (error: unknown) => void operation.conclude(error).then((concluded) => subscriber.error(concluded)),
+      complete: () => {
+        if (operation.isHandlerCalled) return subscriber.complete();
+        reportBypass(operation, info, context);
+        subscriber.error(new OutcomeUnknownError());
+      },
+    }),
+  );
+}
+
+/** A result has come although the handler was not seen to be called. */
+function reportBypass(operation: RunningOperation, info: HandlerInfo, context: ExecutionContext): void {
+  operation.isHandlerCalled = true;
+  info.isBypassed = true;
+  logger.error(
+    `${context.getClass().name}.${context.getHandler().name} was called without its apply(), so its errors and effects ` +
+      'cannot be watched. Its calls are refused from now on. Look for a package that wraps how Nest calls handlers.',
+  );
 }
 
 /** Stands between Nest and a protected handler, which is how an operation tells the handler's doings from a pipe's. */
