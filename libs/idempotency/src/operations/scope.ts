@@ -27,7 +27,7 @@ let holders = 0;
 export function holdScopes(): () => void {
   holders++;
   return () => {
-    if (--holders === 0) process.nextTick(() => holders === 0 && storage.disable());
+    if (--holders === 0) storage.disable();
   };
 }
 

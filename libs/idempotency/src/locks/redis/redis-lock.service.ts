@@ -30,8 +30,8 @@ interface Namespace {
   readonly batcher: Batcher<Call, unknown>;
 }
 
-/** Small enough that Redis works on one batch while Node prepares the next. */
-const BATCH_SIZE = 16;
+/** Large enough to spare system calls, and small enough that Redis works on one batch while Node prepares the next. */
+const BATCH_SIZE = 32;
 /** How long after it has promoted a replica Sentinel may still name the old primary. */
 const PROMOTION_TIME = 2000;
 

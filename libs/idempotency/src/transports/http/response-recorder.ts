@@ -41,6 +41,8 @@ export class ResponseRecorder implements ResponseListener, Partial<Observer<unkn
     const isManual = this.route.traits.access === 'manual';
     this.maySendLater = isManual && !isGone(raw);
     this.handlerStatus = value instanceof Response ? value.status : (this.view?.status ?? raw.statusCode);
+    // A stream or a generator may go on with the handler's work, and plain data cannot.
+    if (!isManual && isPlainData(value)) this.execution.operation.end();
     if (this.isPreempted) this.report('returned', 'foreign');
     else if (this.hasStarted && raw.destroyed && !this.sources) this.report('returned', 'broken');
     else if (!isManual && this.handlerStatus >= 400 && !this.isFinal(this.handlerStatus))
@@ -136,6 +138,10 @@ export class ResponseRecorder implements ResponseListener, Partial<Observer<unkn
   private isFinal(status: number): boolean {
     return isFinalStatus(this.route.settings, status);
   }
+}
+
+function isPlainData(value: unknown): boolean {
+  return typeof value !== 'object' || value === null || value.constructor === Object || Array.isArray(value);
 }
 
 function answerWith(error: HttpException): Answer {
