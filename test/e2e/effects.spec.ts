@@ -215,6 +215,21 @@ it('does not keep all earlier operations in memory where each starts the next', 
   expect(depth).toBeLessThan(5);
 });
 
+it('keeps watching a slow operation while quick ones come and go', async () => {
+  const { processor, run, after } = await jobs();
+  const { pass, reached, open } = gate();
+  await run(() => 1, { key: 'before' });
+  const slow = after(() =>
+    pass()
+      .then(() => post(processor.url))
+      .then(bug),
+  );
+  await reached;
+  await run(() => 1, { key: 'meanwhile' });
+  open();
+  expect(await slow).toBe('held');
+});
+
 onPlatforms((platform) => {
   async function start(then, settings = {}) {
     const processor = await startProcessor();

@@ -36,7 +36,7 @@ class Routes {
 async function expectWritesProtected({ post }) {
   for (const path of ['/charges', '/any']) {
     const first = await post({ path });
-    expect(first.status).toBeLessThan(300);
+    expect(first.status).toBe(path === '/any' ? 200 : 201);
     expectReplay(await post({ path }), first);
     expect((await post({ path, method: 'GET', body: null, key: null })).status).toBe(200);
   }

@@ -1,6 +1,14 @@
 import { subscribe, unsubscribe } from 'node:diagnostics_channel';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { BadGatewayException, ConflictException, HttpException, Injectable, UseFilters } from '@nestjs/common';
+import {
+  BadGatewayException,
+  ConflictException,
+  HttpException,
+  Injectable,
+  RequestTimeoutException,
+  UseFilters,
+  UseInterceptors,
+} from '@nestjs/common';
 import {
   currentOperation,
   Durable,
@@ -9,6 +17,7 @@ import {
   OutcomeUnknownError,
   safeToRetry,
 } from 'nestjs-idempotent';
+import { throwError, timeout } from 'rxjs';
 import { expect, it, onTestFinished, vi } from 'vitest';
 import { boot, expectReplay, gate, route } from '../support/app.js';
 import { hang, MORTAL, untilState } from '../support/crash.js';
@@ -197,6 +206,23 @@ it.each([
   expect([ship.mock.calls.length, (await app.post()).status]).toEqual([1, 201]);
 });
 
+it('does not go forward where a timeout told the client no before the method was called', async () => {
+  const { instance, pay, ship, count } = localFleet();
+  ship.mockImplementationOnce(outage);
+  const { pass, open } = gate();
+  const use = [
+    UseInterceptors({
+      intercept: (_, next) =>
+        next.handle().pipe(timeout({ each: 50, with: () => throwError(() => new RequestTimeoutException()) })),
+    }),
+  ];
+  const app = await instance({ use, handler: () => pass().then(() => pay()) });
+  expect((await app.post()).status).toBe(408);
+  open();
+  await soon(() => expect(count('abandoned')).toBe(1));
+  expect(ship).toHaveBeenCalledOnce();
+});
+
 it('does not ship behind the back of a handler that went on after the failure', async () => {
   const { instance, pay, ship, count, where } = localFleet();
   ship.mockImplementationOnce(outage);
@@ -213,6 +239,23 @@ it('does not ship behind the back of a handler that went on after the failure', 
   expect(ship).toHaveBeenCalledOnce();
   await app.service.resume(where);
   expect(ship).toHaveBeenCalledTimes(2);
+});
+
+it('does not go forward where a timeout told the client no before the method was called', async () => {
+  const { instance, pay, ship, count } = localFleet();
+  ship.mockImplementationOnce(outage);
+  const { pass, open } = gate();
+  const use = [
+    UseInterceptors({
+      intercept: (_, next) =>
+        next.handle().pipe(timeout({ each: 50, with: () => throwError(() => new RequestTimeoutException()) })),
+    }),
+  ];
+  const app = await instance({ use, handler: () => pass().then(() => pay()) });
+  expect((await app.post()).status).toBe(408);
+  open();
+  await soon(() => expect(count('abandoned')).toBe(1));
+  expect(ship).toHaveBeenCalledOnce();
 });
 
 it('does not ship behind the back of a handler that went on after a failure outside any step', async () => {

@@ -71,8 +71,8 @@ export class IdempotencyInterceptor implements NestInterceptor {
       void execution.lease.giveBack();
       throw new InProgressError();
     }
-    // The observer reports how the handler ends, and the outcome table settles the key. This subscription is not tied
-    // to the caller's: after a timeout the handler runs on, and its end counts.
+    // The observer reports how the handler ends, and operations/outcome.ts settles the key. This subscription is not
+    // tied to the caller's: after a timeout the handler runs on, and its end counts.
     const observer = responder.record(execution);
     runInOperation(execution.operation, responder, route, context, next).pipe(tap(observer)).subscribe(relay);
   }

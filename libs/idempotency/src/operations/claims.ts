@@ -55,7 +55,10 @@ export class Claims {
     const { key, lock, profile, settings } = attempt;
     if (records.backlog >= MAX_BACKLOG) throw new StoreUnavailableError();
     if (this.isClosing) return records.peek(key).then((found) => found ?? Promise.reject(new StoreUnavailableError()));
-    if (records.memory.isFull) return records.memory.waitForRoom(attempt.startedAt + Math.max(settings.wait, settings.storeTimeout)).then(() => this.claim(attempt));
+    if (records.memory.isFull)
+      return records.memory
+        .waitForRoom(attempt.startedAt + Math.max(settings.wait, settings.storeTimeout))
+        .then(() => this.claim(attempt));
 
     const data = records.codec.unfinished(attempt, { profile, steps: [] });
     const newLease = this.leaseFrom(attempt, data);

@@ -113,7 +113,13 @@ export class Execution {
     const { response } = this;
     let { handler } = this;
     if (refusal && handler !== 'running') handler = isOutcomeUnknown(refusal) ? 'threwUnknown' : 'threwFailure';
-    return { handler, response, isBusy, isStepUnsure: workflow?.steps.isUnsure === true, hasEffect: effects.first !== undefined };
+    return {
+      handler,
+      response,
+      isBusy,
+      isStepUnsure: workflow?.steps.isUnsure === true,
+      hasEffect: effects.first !== undefined,
+    };
   }
 
   private announce({ outcome, reason, when }: Rule): void {
@@ -124,7 +130,9 @@ export class Execution {
       alert(
         'unknown',
         attempt,
-        when === 'hasEffect' ? `${reason} (${describeCall(effects.first!)})` : (workflow?.gate.unknownBecause ?? reason),
+        when === 'hasEffect'
+          ? `${reason} (${describeCall(effects.first!)})`
+          : (workflow?.gate.unknownBecause ?? reason),
       );
   }
 

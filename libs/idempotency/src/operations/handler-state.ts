@@ -22,7 +22,8 @@ export function stateAfter(error: unknown, run: Run, hasFilters: boolean): Handl
   if (!hasFilters) return 'threwFailure';
   if (isFinalFailure(error, run)) return 'threwFinal';
   // Another service's 409, thrown from a step, is not our answer. Nor is one that would leave steps not undone.
-  const cannotBeFinal = error instanceof HttpException || isTryLater(error) || workflow?.steps.threw(error) || workflow?.undo.couldUndo;
+  const cannotBeFinal =
+    error instanceof HttpException || isTryLater(error) || workflow?.steps.threw(error) || workflow?.undo.couldUndo;
   return cannotBeFinal ? 'threwFailure' : 'threwUnjudged';
 }
 

@@ -87,7 +87,11 @@ export class Lease implements Beating {
   /** Stores the completed record. Resolves to `false` if another attempt has the key: the answer must then not be sent. */
   finish(data: string | Buffer): Promise<boolean> {
     this.hold(data.length);
-    return this.end('ended', () => this.sendAnswer(data), () => this.restoreAnswer(data));
+    return this.end(
+      'ended',
+      () => this.sendAnswer(data),
+      () => this.restoreAnswer(data),
+    );
   }
 
   /** Ends the lease and keeps the record. */
@@ -156,7 +160,11 @@ export class Lease implements Beating {
     return stored && stored.owner !== lock.owner ? stored.data === data.toString() : this.sendAnswer(data);
   }
 
-  private async end(phase: 'ended' | 'givenBack', write: () => Promise<boolean>, ifNotOwner?: () => Promise<boolean>): Promise<boolean> {
+  private async end(
+    phase: 'ended' | 'givenBack',
+    write: () => Promise<boolean>,
+    ifNotOwner?: () => Promise<boolean>,
+  ): Promise<boolean> {
     this.phase = phase;
     // It leads to the request and its result, which a write that is late must not keep in memory.
     this.shouldLapse = undefined;

@@ -1,4 +1,5 @@
 // What happens to a key once its work has begun. Transports and run() only report facts, and this table decides.
+// handler-state.ts says which state an error leads to. Steps have been undone by the time an error gets here.
 
 export type HandlerState =
   | 'running'
@@ -45,8 +46,9 @@ export interface Facts {
 /**
  * - `wait`: the key stays held, and the table is asked again when a fact changes.
  * - `store`: the response is the answer to every retry.
- * - `free`: a retry runs the handler again, and skips its finished steps.
- * - `unknown`: the key stays used, and a retry is told that the outcome is unknown.
+ * - `free`: a retry runs the handler again. The record is deleted, or kept as `failed` if it has steps to skip.
+ * - `unknown`: the key stays used, and a retry is told that the outcome is unknown, unless verdict.ts lets it resume:
+ *   a `resumable` handler, or an `atomic` one that caused no effect.
  */
 export type Outcome = 'wait' | 'store' | 'free' | 'unknown';
 

@@ -51,16 +51,28 @@ export class RunningOperation extends Operation {
     return this.workflow?.steps.isBusy || this.effects.isConnecting;
   }
 
-  step<Result>(name: string, work: (key: string) => Result | PromiseLike<Result>, options?: StepOptions<Result>): Promise<Jsonified<Result>> {
+  step<Result>(
+    name: string,
+    work: (key: string) => Result | PromiseLike<Result>,
+    options?: StepOptions<Result>,
+  ): Promise<Jsonified<Result>> {
     return this.openWorkflow().perform('step', name, work, this.callerScope(), options) as Promise<Jsonified<Result>>;
   }
 
-  transaction<Result, Db>(name: string, work: (db: Db) => Result | PromiseLike<Result>, options?: TransactionOptions<Result>): Promise<Jsonified<Result>> {
-    return this.openWorkflow().perform('transaction', name, work, this.callerScope(), options) as Promise<Jsonified<Result>>;
+  transaction<Result, Db>(
+    name: string,
+    work: (db: Db) => Result | PromiseLike<Result>,
+    options?: TransactionOptions<Result>,
+  ): Promise<Jsonified<Result>> {
+    return this.openWorkflow().perform('transaction', name, work, this.callerScope(), options) as Promise<
+      Jsonified<Result>
+    >;
   }
 
   callDurable(name: string, args: unknown[], body: (args: unknown[]) => unknown): Promise<unknown> {
-    return this.openWorkflow().durable.call(name, args, body, this.callerScope(), (error) => isFinalFailure(error, this));
+    return this.openWorkflow().durable.call(name, args, body, this.callerScope(), (error) =>
+      isFinalFailure(error, this),
+    );
   }
 
   openWorkflow(progress: Progress = { steps: [] }): Workflow {
@@ -80,7 +92,9 @@ export class RunningOperation extends Operation {
     this.effects.isWatching = !this.settings.resumable;
     if (this.workflow?.isUndone) throw this.workflow.gate.finalFailure!.error;
     const result = this.settings.atomic ? this.callAtomically(handler, head) : handler();
-    return isThenable(result) ? Promise.resolve(result).then((value) => this.unlessRefused(value)) : this.unlessRefused(result);
+    return isThenable(result)
+      ? Promise.resolve(result).then((value) => this.unlessRefused(value))
+      : this.unlessRefused(result);
   }
 
   /** Undoes what an error of the handler calls for, and resolves to the error that the caller gets. */
@@ -121,7 +135,10 @@ export class RunningOperation extends Operation {
       own = { result: isObservable(returned) ? await lastValueFrom(returned, { defaultValue: undefined }) : returned };
       return { ...own, head: head?.save() };
     };
-    const stored = (await this.openWorkflow().perform('atomic', 'atomic', work, this.scope)) as { result?: unknown; head?: unknown };
+    const stored = (await this.openWorkflow().perform('atomic', 'atomic', work, this.scope)) as {
+      result?: unknown;
+      head?: unknown;
+    };
     if (!own && stored.head) head?.restore(stored.head);
     return (own ?? stored).result;
   }

@@ -1,7 +1,6 @@
 import { hash } from 'node:crypto';
 import { types } from 'node:util';
 import { PayloadTooDeepError, PayloadUnreadableError } from '../errors.js';
-import { quote } from './quote.js';
 
 const MAX_DEPTH = 256;
 
@@ -12,7 +11,7 @@ const MAX_DEPTH = 256;
 export function canonical(value: unknown, depth = 0): string {
   switch (typeof value) {
     case 'string':
-      return quote(value);
+      return JSON.stringify(value);
     case 'bigint':
       return `${value}n`;
     case 'function':
@@ -44,7 +43,7 @@ function canonicalFields(fields: object, depth: number): string {
   let text = '';
   for (const name of Object.keys(fields).sort()) {
     const value = (fields as Record<string, unknown>)[name];
-    if (value !== undefined) text += `${text && ','}${quote(name)}:${canonical(value, depth)}`;
+    if (value !== undefined) text += `${text && ','}${JSON.stringify(name)}:${canonical(value, depth)}`;
   }
   return `{${text}}`;
 }

@@ -111,7 +111,9 @@ function textOf(end: Trial['end'], observed: unknown): string {
 /** Nothing is undone while a step is in doubt. No code can avoid that, so it is no fault of the code under test. */
 function isLeftToOperator({ end, operation }: Trial, expected: Trial): boolean {
   const isUnknown = 'error' in end && isOutcomeUnknown(end.error);
-  return isUnknown && 'error' in expected.end && operation?.workflow?.gate.unknownBecause?.endsWith('is in doubt') === true;
+  return (
+    isUnknown && 'error' in expected.end && operation?.workflow?.gate.unknownBecause?.endsWith('is in doubt') === true
+  );
 }
 
 function describeFault({ point, operation, text }: Trial, expected: Trial): string {

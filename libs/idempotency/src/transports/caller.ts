@@ -2,7 +2,6 @@ import type { IncomingHttpHeaders } from 'node:http';
 import { isIP } from 'node:net';
 import { canonical } from '../records/canonical.js';
 import { GUEST, scopeText } from '../records/identity.js';
-import { quote } from '../records/quote.js';
 import { credentialHeaders, tenantIds } from './trait-names.js';
 
 /** What a transport knows about who is calling. */
@@ -46,7 +45,7 @@ export function callerTraits(source: CallerSource): string {
 
 function traitsOf(source: CallerSource): string {
   const user = userOf(source) as User | undefined;
-  const host = quote(hostOf(source.hostname));
+  const host = JSON.stringify(hostOf(source.hostname));
   if (user !== undefined) return `${host},"user",${trait(user.tenantId)},${trait(user.orgId)},${trait(user.iss)}`;
   const { authorization, cookie, 'x-api-key': apiKey } = source.headers ?? {};
   return `${host},"guest",${trait(authorization)},${trait(apiKey)},${trait(cookie)}`;

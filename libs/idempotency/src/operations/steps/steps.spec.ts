@@ -88,7 +88,10 @@ async function faultsOf(seed: number): Promise<string[]> {
 
     const ended = operation
       .enter(() => follow(program))
-      .catch(({ message }) => message === 'down' || isOver || faults.push(operation.openWorkflow().gate.unknownBecause ?? message))
+      .catch(
+        ({ message }) =>
+          message === 'down' || isOver || faults.push(operation.openWorkflow().gate.unknownBecause ?? message),
+      )
       .then(async () => {
         operation.end();
         await operation.idle();

@@ -55,7 +55,13 @@ export class Workflow implements StepContext {
     return [this.gate.finalFailure, this.durable.failure].some((failure) => failure && failure.error === error);
   }
 
-  async perform<Result>(kind: StepRequest['kind'], name: string, work: StepRequest['work'], scope: Scope, options: TransactionOptions<Result> = {}): Promise<unknown> {
+  async perform<Result>(
+    kind: StepRequest['kind'],
+    name: string,
+    work: StepRequest['work'],
+    scope: Scope,
+    options: TransactionOptions<Result> = {},
+  ): Promise<unknown> {
     const { undo, isolation } = options;
     const { store } = this.journal;
     if (typeof name !== 'string' || name === '' || typeof work !== 'function')
@@ -76,7 +82,15 @@ export class Workflow implements StepContext {
     if (undo && scope.isInUndo) throw new Error(`Step ${JSON.stringify(name)} cannot have an undo inside an undo.`);
     if (undo) this.undo.offer(name, undo);
     const isAfterMethodFailure = (this.durable.isStuck && !scope.isInMethod) || undefined;
-    return await this.steps.perform({ kind, name, work, scope, isolation, hasUndo: undo && true, isAfterMethodFailure });
+    return await this.steps.perform({
+      kind,
+      name,
+      work,
+      scope,
+      isolation,
+      hasUndo: undo && true,
+      isAfterMethodFailure,
+    });
   }
 
   end(): void {
