@@ -181,7 +181,7 @@ it('takes no store fault for a failed charge, and leaves a refused step in no do
   const [backup, ship] = [vi.fn(), vi.fn()];
   const order = async (operation) => {
     await operation.step('primary', () => void stall()).catch(() => operation.step('backup', backup));
-    await operation.step('ship', ship).catch(() => vi.mocked(lock.extend).mockRestore());
+    await operation.step('ship', ship).catch(() => vi.restoreAllMocks());
     await operation.step('refund', backup).catch(() => {});
     return 'all is well';
   };

@@ -1,4 +1,4 @@
-import { mkdtempSync, readdirSync, rmSync } from 'node:fs';
+import { mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { Readable } from 'node:stream';
@@ -9,6 +9,11 @@ import { Idempotent, LocalLockService } from 'nestjs-idempotent';
 import multer from 'multer';
 import { expect, it, onTestFinished, vi } from 'vitest';
 import { boot, expectError, expectReplay, newCharge, onPlatforms, route } from '../support/app.js';
+
+const upload = {
+  headers: { 'content-type': 'multipart/form-data; boundary=b' },
+  body: '--b\r\nContent-Disposition: form-data; name="file"; filename="a"\r\n\r\nx\r\n--b--\r\n',
+};
 
 async function startGet(platform, work) {
   const handler = vi.fn(work);
@@ -80,6 +85,21 @@ it('stores the whole response where Express answers 304', async () => {
   expect(handler).toHaveBeenCalledOnce();
 });
 
+it('leaves a file that was there before, though its name looks like one of multer’s', async () => {
+  const destination = mkdtempSync(join(tmpdir(), 'uploads-'));
+  onTestFinished(() => rmSync(destination, { recursive: true }));
+  const name = 'a'.repeat(32);
+  writeFileSync(join(destination, name), 'x');
+  await sleep(100);
+  const storage = multer.diskStorage({ destination, filename: (_request, _file, done) => done(null, name) });
+  const { post } = await boot({
+    controllers: [route(newCharge, { use: [UseInterceptors(FileInterceptor('file', { storage }))] })],
+  });
+  expectError(await post({ ...upload, key: null }), 400, 'key_missing');
+  await sleep(100);
+  expect(readdirSync(destination)).toEqual([name]);
+});
+
 it.each([
   ['multer names', undefined],
   ['the app names anew', (_request, _file, done) => done(null, newCharge().id)],
@@ -89,10 +109,6 @@ it.each([
   onTestFinished(() => rmSync(destination, { recursive: true }));
   const use = [UseInterceptors(FileInterceptor('file', { storage: multer.diskStorage({ destination, filename }) }))];
   const { post } = await boot({ controllers: [route(newCharge, { use })] });
-  const upload = {
-    headers: { 'content-type': 'multipart/form-data; boundary=b' },
-    body: '--b\r\nContent-Disposition: form-data; name="file"; filename="a"\r\n\r\nx\r\n--b--\r\n',
-  };
   const first = await post(upload);
   const kept = readdirSync(destination);
   expectReplay(await post(upload), first);

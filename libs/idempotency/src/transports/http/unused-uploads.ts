@@ -23,8 +23,15 @@ export function keepUploads(request: HttpRequest): void {
   }
 }
 
-/** Deletes the files of a request whose handler has not run, once its response is over. */
-export function discardUploads(request: HttpRequest, response: ServerResponse, arrivedAt = Infinity): void {
+/**
+ * Deletes the files of a request whose handler has not run, once its response is over. Without an
+ * `arrivedAt`, middleware has written them a moment ago.
+ */
+export function discardUploads(
+  request: HttpRequest,
+  response: ServerResponse,
+  arrivedAt = Date.now() - REMEMBER_FOR / 2,
+): void {
   for (const { path } of uploadsOf(request)) {
     if (!path) continue;
     // The app or Nest may have deleted it already.
@@ -35,6 +42,8 @@ export function discardUploads(request: HttpRequest, response: ServerResponse, a
 }
 
 async function discardIfNew(path: string, arrivedAt: number): Promise<void> {
-  const isNew = RANDOM_NAME.test(basename(path)) || (await stat(path)).birthtimeMs >= arrivedAt - CLOCK_TOLERANCE;
+  const { birthtimeMs } = await stat(path);
+  // Some file systems keep no time of birth.
+  const isNew = birthtimeMs > 0 ? birthtimeMs >= arrivedAt - CLOCK_TOLERANCE : RANDOM_NAME.test(basename(path));
   if (isNew && !given.has(path)) await unlink(path);
 }
