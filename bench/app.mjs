@@ -64,6 +64,9 @@ await serveParent(app, {
       await Promise.allSettled(Array.from({ length: count }, () => runOnce(service, fail)));
     }),
 
+  /** Starts an operation that never ends, which keeps `AsyncLocalStorage` switched on. */
+  holdOperation: () => time((service) => new Promise((begun) => runOnce(service, () => new Promise(() => begun())))),
+
   timeList: (expected) =>
     time(async (service) => {
       const { records } = await service.list();

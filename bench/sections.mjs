@@ -109,17 +109,18 @@ function scaling({ rounds }) {
   );
 }
 
-/** A route with no `@Idempotent()`. The app's first protected request switches `AsyncLocalStorage` on for all routes. */
+/** A route with no `@Idempotent()`. While any operation runs, `AsyncLocalStorage` is on for all routes. */
 function unprotected(plan) {
   return rowsFor(PLATFORMS, (platform) =>
-    using([{ subject: 'none', platform }, { platform }], async (subjects) => {
+    using([{ subject: 'none', platform }, { platform }, { platform }], async (subjects) => {
       for (const subject of subjects) await load(subject, plan);
-      const [none, ours] = await compare(subjects, plan, { path: 'unprotected' });
+      await subjects[2].app.ask('holdOperation');
+      const [none, idle, busy] = await compare(subjects, plan, { path: 'unprotected' });
       return {
         platform,
-        'requests/s, with / without the module': both(ours.rate, none.rate),
-        ratio: ratio(ours.rate, none.rate),
-        'added CPU µs': (ours.cpu - none.cpu).toFixed(1),
+        'requests/s without the module': Math.round(none.rate),
+        '× that, no operation running': ratio(idle.rate, none.rate),
+        '× that, an operation running': ratio(busy.rate, none.rate),
       };
     }),
   );
