@@ -30,6 +30,7 @@ export function exceeds(body: string | Buffer, maxBytes: number): boolean {
 
 /** The digest of the caller's traits is kept as the name of a header with no values, which 0.1.0 reads and does not send. */
 const TRAITS_HEADER = 'by-';
+const TRAITS_FIELD = /[{,]"by-([\w-]*)":\[\]\}$/;
 
 /** Three lines: status, body encoding and type; headers; body. The usual type and no headers take no space. */
 export function encodeAnswer({ status, type, headers, body }: Answer, traits?: string): string {
@@ -37,8 +38,9 @@ export function encodeAnswer({ status, type, headers, body }: Answer, traits?: s
     typeof body === 'string' ? body.isWellFormed() && !body.includes('\0') : isUtf8(body) && !body.includes(0);
   const content = isText ? body.toString() : Buffer.from(body).toString('base64');
   const typeText = type === JSON_TYPE ? '' : JSON.stringify(type ?? null);
-  const all = traits === undefined ? headers : { ...headers, [TRAITS_HEADER + traits]: [] };
-  return `${status}${isText ? 't' : 'b'}${typeText}\n${all ? JSON.stringify(all) : ''}\n${content}`;
+  const fields = headers ? JSON.stringify(headers).slice(1, -1) : '';
+  const all = traits === undefined ? fields : `${fields}${fields && ','}"${TRAITS_HEADER}${traits}":[]`;
+  return `${status}${isText ? 't' : 'b'}${typeText}\n${all && `{${all}}`}\n${content}`;
 }
 
 /** Throws on text that `encodeAnswer` did not write. */
@@ -50,16 +52,12 @@ export function decodeAnswer(text: string): { answer: Answer; traits?: string } 
   if (!(status >= 100) || headersEnd < 0 || (encoding !== 't' && encoding !== 'b')) throw new Error('not an answer');
   const content = text.slice(headersEnd + 1);
   const type = typeEnd === 4 ? JSON_TYPE : ((JSON.parse(text.slice(4, typeEnd)) as string | null) ?? undefined);
-  const all = JSON.parse(text.slice(typeEnd + 1, headersEnd) || '{}') as AnswerHeaders;
-  let headers: AnswerHeaders | undefined;
-  let traits: string | undefined;
-  for (const [name, value] of Object.entries(all)) {
-    if (name.startsWith(TRAITS_HEADER) && Array.isArray(value) && value.length === 0)
-      traits = name.slice(TRAITS_HEADER.length);
-    else (headers ??= {})[name] = value;
-  }
+  const line = text.slice(typeEnd + 1, headersEnd);
+  const traits = TRAITS_FIELD.exec(line);
+  const others = traits ? traits.index > 0 && `${line.slice(0, traits.index)}}` : line;
+  const headers = others ? (JSON.parse(others) as AnswerHeaders) : undefined;
   return {
     answer: { status, type, headers, body: encoding === 't' ? offHeap(content) : Buffer.from(content, 'base64') },
-    traits,
+    traits: traits?.[1],
   };
 }

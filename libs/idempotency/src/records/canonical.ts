@@ -1,6 +1,7 @@
 import { hash } from 'node:crypto';
 import { types } from 'node:util';
 import { PayloadTooDeepError, PayloadUnreadableError } from '../errors.js';
+import { quote, sortedNames } from './short-json.js';
 
 const MAX_DEPTH = 256;
 
@@ -11,7 +12,7 @@ const MAX_DEPTH = 256;
 export function canonical(value: unknown, depth = 0): string {
   switch (typeof value) {
     case 'string':
-      return JSON.stringify(value);
+      return quote(value);
     case 'bigint':
       return `${value}n`;
     case 'function':
@@ -41,9 +42,9 @@ function canonicalList(items: unknown[], depth: number): string {
 
 function canonicalFields(fields: object, depth: number): string {
   let text = '';
-  for (const name of Object.keys(fields).sort()) {
+  for (const name of sortedNames(fields)) {
     const value = (fields as Record<string, unknown>)[name];
-    if (value !== undefined) text += `${text && ','}${JSON.stringify(name)}:${canonical(value, depth)}`;
+    if (value !== undefined) text += `${text && ','}${quote(name)}:${canonical(value, depth)}`;
   }
   return `{${text}}`;
 }

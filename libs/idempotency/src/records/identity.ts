@@ -1,6 +1,7 @@
 import { hash } from 'node:crypto';
 import { KeyInvalidError } from '../errors.js';
 import type { RecordAddress } from './entry-codec.js';
+import { quote } from './short-json.js';
 
 // Everything in this file is part of the stored format: a change loses the records that exist.
 
@@ -47,16 +48,16 @@ export function scopeText(id: unknown): string | undefined {
 
 /** A route as it goes into a record's id: an HTTP pattern loses the names of its parameters. */
 export function routeIdentity(route: string): string {
-  return JSON.stringify(/^[A-Z-]+ \//.test(route) ? route.replace(PARAMETER_NAME, '$1') : route);
+  return quote(/^[A-Z-]+ \/.*[:*]/s.test(route) ? route.replace(PARAMETER_NAME, '$1') : route);
 }
 
 export function recordId(scope: string, identity: string, key: string): string {
-  return digest(`[${JSON.stringify(scope)},${identity},${JSON.stringify(key)}]`);
+  return digest(`[${quote(scope)},${identity},${quote(key)}]`);
 }
 
 /** Salted with the key, so that a reader of the store cannot test guesses at a payload. */
 export function fingerprintOf(key: string, caller: string, payload: string): string {
-  return digest(`[${JSON.stringify(key)},[${caller}],[${payload}]]`);
+  return digest(`[${quote(key)},[${caller}],[${payload}]]`);
 }
 
 /** Traits that format 1 did not compare are kept apart from the fingerprint, which its records and downstream keys hold. */

@@ -4,8 +4,9 @@ import type { LockRecord } from '../locks/lock.service.js';
 import { decodeAnswer, encodeAnswer } from './answer.js';
 import { EntryCodec, type RecordAddress } from './entry-codec.js';
 import { DIGEST_LENGTH } from './identity.js';
-import { type Entries, latestCalls, type Progress, type StepCall } from './progress.js';
+import { type Entries, latestCalls, type Profile, type Progress, type StepCall } from './progress.js';
 import { type Completion, type Mark, MARKS, type OperationRecord, type RecordHead } from './record.js';
+import { quote } from './short-json.js';
 import type { StoredError } from './stored-error.js';
 
 /** Format 2 only adds entries and keeps this digit, so that 0.1.0 still waits for a running record and replays. */
@@ -17,6 +18,8 @@ const COMPLETING_ENTRY = /\n[rRxeE]/;
 const LETTERS: Record<keyof Entries, string> = { profile: 'o', step: 'p', method: 'm', methodEnd: 'n', undoing: 'g' };
 const KIND_BY_LETTER = new Map(Object.entries(LETTERS).map(([kind, letter]) => [letter, kind]));
 const MARK_BY_ENTRY = new Map(Object.entries(MARKS).map(([mark, entry]) => [entry.slice(1), mark as Mark]));
+
+type Decoding = { -readonly [Field in keyof OperationRecord]: OperationRecord[Field] };
 
 /** Writes and reads a record's data, as docs/stored-format.md describes it. */
 export class RecordCodec {
@@ -33,7 +36,7 @@ export class RecordCodec {
   /** The data with which an attempt starts. A successor writes the record anew, so retries do not make it grow. */
   unfinished(head: RecordHead, { profile, steps, method, methodEnd, undoing }: Progress): string {
     let data = HEAD_DIGIT + head.fingerprint + (head.traits === undefined ? '' : `\nc${head.traits}`);
-    if (profile) data += this.entry(head, 'profile', profile);
+    if (profile) data += this.entries.encode(head, LETTERS.profile, profileJson(profile));
     for (const step of steps) data += this.entry(head, 'step', step);
     if (method) data += this.entry(head, 'method', method);
     if (methodEnd) data += this.entry(head, 'methodEnd', methodEnd);
@@ -55,28 +58,37 @@ export class RecordCodec {
   decode(key: string, stored: LockRecord, isRunning: boolean): OperationRecord {
     const { data } = stored;
     const head = HEAD.exec(data);
-    const base = { key, fingerprint: data.slice(1, 1 + DIGEST_LENGTH), traits: head?.[1], stored };
+    const record: Decoding = {
+      key,
+      fingerprint: data.slice(1, 1 + DIGEST_LENGTH),
+      traits: head?.[1],
+      stored,
+      state: 'running',
+      answer: undefined,
+    };
     try {
       if (!head) throw new Error('its format is not one that this release knows');
-      if (isRunning) return { ...base, state: 'running' };
+      if (isRunning) return record;
       const end = data.search(COMPLETING_ENTRY);
-      if (end < 0) return { ...base, ...stateOf(this.progressOf(base, data)) };
-      const progress = end > head[0].length ? this.progressOf(base, data.slice(0, end)).progress : undefined;
-      return { ...base, state: 'completed', progress, ...this.completionOf(base, data.slice(end + 1)) };
+      if (end < 0) return Object.assign(record, stateOf(this.progressOf(record, data)));
+      if (end > head[0].length) record.progress = this.progressOf(record, data.slice(0, end)).progress;
+      this.complete(record, data.slice(end + 1));
+      return record;
     } catch (error) {
       // A JSON parser's message quotes its input.
       const fault = error instanceof SyntaxError ? 'it is damaged' : messageOf(error);
-      return { ...base, state: 'unreadable', fault };
+      return { ...record, state: 'unreadable', progress: undefined, fault };
     }
   }
 
-  private completionOf(head: RecordHead, entry: string): Completion & { traits?: string } {
+  private complete(record: Decoding, entry: string): void {
     const letter = entry.charAt(0).toLowerCase();
-    if (letter === 'x') return {};
-    const text = this.entries.decode(head, entry);
-    if (letter === 'e') return { error: JSON.parse(text) as StoredError };
-    const { answer, traits = head.traits } = decodeAnswer(text);
-    return { answer, traits };
+    record.state = 'completed';
+    if (letter === 'e') record.error = JSON.parse(this.entries.decode(record, entry)) as StoredError;
+    if (letter !== 'r') return;
+    const { answer, traits } = decodeAnswer(this.entries.decode(record, entry));
+    record.answer = answer;
+    record.traits ??= traits;
   }
 
   private progressOf(address: RecordAddress, data: string): { progress: Progress; marks: Mark[] } {
@@ -93,6 +105,13 @@ export class RecordCodec {
     }
     return { progress: { ...single, steps: latestCalls(steps) }, marks };
   }
+}
+
+/** Every claim writes one, and most have only these four fields. */
+function profileJson(profile: Profile): string {
+  const { route, key, scope, startedAt, description, isAtomic } = profile;
+  if (scope === undefined || description !== undefined || isAtomic) return JSON.stringify(profile);
+  return `{"route":${quote(route)},"key":${quote(key)},"scope":${quote(scope)},"startedAt":${startedAt}}`;
 }
 
 /** An owner that left no word of how it ended has crashed. */

@@ -2,6 +2,7 @@ import type { IncomingHttpHeaders } from 'node:http';
 import { isIP } from 'node:net';
 import { canonical } from '../records/canonical.js';
 import { GUEST, scopeText } from '../records/identity.js';
+import { quote } from '../records/short-json.js';
 import { credentialHeaders, tenantIds } from './trait-names.js';
 
 /** What a transport knows about who is calling. */
@@ -45,7 +46,7 @@ export function callerTraits(source: CallerSource): string {
 
 function traitsOf(source: CallerSource): string {
   const user = userOf(source) as User | undefined;
-  const host = JSON.stringify(hostOf(source.hostname));
+  const host = quote(hostOf(source.hostname));
   if (user !== undefined) return `${host},"user",${trait(user.tenantId)},${trait(user.orgId)},${trait(user.iss)}`;
   const { authorization, cookie, 'x-api-key': apiKey } = source.headers ?? {};
   return `${host},"guest",${trait(authorization)},${trait(apiKey)},${trait(cookie)}`;
