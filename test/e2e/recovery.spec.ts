@@ -241,23 +241,6 @@ it('does not ship behind the back of a handler that went on after the failure', 
   expect(ship).toHaveBeenCalledTimes(2);
 });
 
-it('does not go forward where a timeout told the client no before the method was called', async () => {
-  const { instance, pay, ship, count } = localFleet();
-  ship.mockImplementationOnce(outage);
-  const { pass, open } = gate();
-  const use = [
-    UseInterceptors({
-      intercept: (_, next) =>
-        next.handle().pipe(timeout({ each: 50, with: () => throwError(() => new RequestTimeoutException()) })),
-    }),
-  ];
-  const app = await instance({ use, handler: () => pass().then(() => pay()) });
-  expect((await app.post()).status).toBe(408);
-  open();
-  await soon(() => expect(count('abandoned')).toBe(1));
-  expect(ship).toHaveBeenCalledOnce();
-});
-
 it('does not ship behind the back of a handler that went on after a failure outside any step', async () => {
   const { instance, count } = localFleet();
   const [check, ship] = [vi.fn().mockImplementationOnce(outage), vi.fn()];

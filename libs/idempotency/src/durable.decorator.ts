@@ -1,6 +1,7 @@
 import { declareDurable } from './nest/durable-methods.js';
 import type { RunningOperation } from './operations/running-operation.js';
 import { currentOperation } from './operations/scope.js';
+import { isLabel } from './settings.js';
 
 type AsyncMethod = (...args: never[]) => Promise<unknown>;
 
@@ -15,8 +16,7 @@ export function Durable(
   key: string | symbol,
   descriptor: TypedPropertyDescriptor<Method>,
 ) => void {
-  if (typeof name !== 'string' || !/^[^\p{Cc}\p{Cs}]{1,255}$/u.test(name))
-    throw new TypeError('@Durable() needs a name of 1 to 255 characters.');
+  if (!isLabel(name)) throw new TypeError('@Durable() needs a name of 1 to 255 characters.');
   return (target, key, descriptor) => {
     const method: unknown = descriptor?.value;
     if (typeof method !== 'function' || typeof target === 'function')

@@ -40,6 +40,8 @@ export const SETTINGS = Symbol('idempotency settings');
 
 type Rule = [expected: string, isValid: (value: unknown) => boolean];
 
+export const isLabel = (value: unknown): boolean =>
+  typeof value === 'string' && /^[^\p{Cc}\p{Cs}]{1,255}$/u.test(value);
 const isHeaderName = (value: unknown): boolean => typeof value === 'string' && /^[\w!#$%&'*+.^`|~-]+$/.test(value);
 const isKey = (value: unknown): boolean => Buffer.isBuffer(value) && value.length === 32;
 const whole = (unit: string, min: number, max: number): Rule => [
@@ -49,10 +51,7 @@ const whole = (unit: string, min: number, max: number): Rule => [
 const duration = (min: number): Rule => whole('milliseconds', min, 1e13);
 const flag: Rule = ['true or false', (value) => typeof value === 'boolean'];
 const callback: Rule = ['a function', (value) => typeof value === 'function'];
-const label: Rule = [
-  '1 to 255 characters with no control character',
-  (value) => typeof value === 'string' && /^[^\p{Cc}\p{Cs}]{1,255}$/u.test(value),
-];
+const label: Rule = ['1 to 255 characters with no control character', isLabel];
 
 const OPERATION_RULES = {
   ttl: duration(1),

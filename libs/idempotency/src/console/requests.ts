@@ -1,17 +1,12 @@
 import type { Resolution } from '../index.js';
+import { LISTED_STATES, type ListQuery } from '../operations/listing.js';
 import { ConsoleError } from './console.error.js';
 
 // Reads what the page sends. Each function throws a ConsoleError that names what is wrong.
 
-const STATES = ['running', 'interrupted', 'failed'] as const;
 const ACTIONS = ['resume', 'resolve', 'release'] as const;
 
-export interface Filter {
-  state?: (typeof STATES)[number];
-  olderThan?: number;
-  search?: string;
-  cursor?: string;
-}
+export type Filter = Omit<ListQuery, 'limit'>;
 
 export interface Command {
   action: (typeof ACTIONS)[number];
@@ -42,7 +37,7 @@ export function readFilter(url: string): Filter {
   if (olderThan && !/^\d{1,15}$/.test(olderThan))
     throw new ConsoleError('"olderThan" must be a number of milliseconds.');
   return {
-    state: state === undefined ? undefined : oneOf(STATES, state, 'state'),
+    state: state === undefined ? undefined : oneOf(LISTED_STATES, state, 'state'),
     olderThan: olderThan === undefined ? undefined : Number(olderThan),
     search: get('search'),
     cursor: get('cursor'),

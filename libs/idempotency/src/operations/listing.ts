@@ -7,10 +7,10 @@ const PAGE_SIZE = 500;
 /** A record may hold 16 MiB of steps, so only so many are read at once. */
 const READS_AT_ONCE = 25;
 const MAX_LIMIT = 1000;
-const STATES = ['running', 'interrupted', 'failed'] as const;
+export const LISTED_STATES = ['running', 'interrupted', 'failed'] as const;
 
 export interface ListQuery {
-  state?: (typeof STATES)[number];
+  state?: (typeof LISTED_STATES)[number];
   /** Only operations that began at least this many milliseconds ago. */
   olderThan?: number;
   /** Only records whose key or id contains this text. */
@@ -63,7 +63,7 @@ export async function list(records: RecordStore, query: ListQuery): Promise<Reco
 function matches(report: RecordReport, { state, olderThan = 0, search = '' }: ListQuery): boolean {
   // Format 1 has no start time, and is older than anything that this release wrote.
   const age = report.startedAt ? Math.max(0, Date.now() - report.startedAt.getTime()) : Infinity;
-  const isListed = state ? report.state === state : STATES.some((listed) => listed === report.state);
+  const isListed = state ? report.state === state : LISTED_STATES.some((listed) => listed === report.state);
   return isListed && age >= olderThan && (report.id.includes(search) || report.key?.includes(search) === true);
 }
 
@@ -73,7 +73,7 @@ function assertValid(
 ): void {
   const faults: [isFault: boolean, why: string][] = [
     [!store.listUnfinished, `${store.constructor.name} has no listUnfinished() method`],
-    [state !== undefined && !STATES.includes(state), `"state" must be one of ${STATES.join(', ')}`],
+    [state !== undefined && !LISTED_STATES.includes(state), `"state" must be one of ${LISTED_STATES.join(', ')}`],
     [typeof olderThan !== 'number' || !(olderThan >= 0), '"olderThan" must be a number of milliseconds'],
     [!Number.isInteger(limit) || limit < 1 || limit > MAX_LIMIT, `"limit" must be from 1 to ${MAX_LIMIT}`],
     [typeof search !== 'string' || typeof cursor !== 'string', '"search" and "cursor" must be strings'],
