@@ -1,4 +1,4 @@
-const SETS_PER_COPY = 256;
+const SETS_PER_COPY = 64;
 
 /**
  * A map for entries that come and go with every request. A plain `Map` links each table that it outgrows to the next,

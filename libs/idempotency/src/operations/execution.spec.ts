@@ -66,7 +66,7 @@ it('is overdue after maxRunTime, says so once, and still stores its answer', asy
 it('is overdue once its transport says that no response will come', async () => {
   const { execution, state } = await start();
   void execution.report({ handler: 'returned' });
-  execution.isStranded = () => true;
+  execution.delivery = { isStranded: () => true, onSettle: () => {} };
   await vi.advanceTimersByTimeAsync(2 * LEASE);
   expect([execution.phase, await state()]).toEqual(['overdue', 'interrupted']);
 });

@@ -8,7 +8,7 @@ import { type Completion, type Mark } from '../records/record.js';
 import { storeError } from '../records/stored-error.js';
 import { describeCall } from './effects.js';
 import { stateAfter } from './handler-state.js';
-import type { Lease } from './lease.js';
+import type { Holder, Lease } from './lease.js';
 import { type Facts, type HandlerState, type ResponseState, type Rule, ruleFor } from './outcome.js';
 import { RunningOperation } from './running-operation.js';
 import { RecordJournal } from './steps/record-journal.js';
@@ -17,17 +17,22 @@ import { alert, publish } from './telemetry.js';
 /** Resolves once the store has been told, to an error if the caller must get that in place of the response. */
 export type Settlement = Promise<HttpException | undefined>;
 
+/** A response on its way to the caller, where the transport can follow it. */
+export interface Delivery {
+  /** Whether it will never be sent. */
+  isStranded(): boolean;
+  /** Called when the outcome is decided. */
+  onSettle(): void;
+}
+
 /** An attempt that holds its record. It collects the facts, asks the outcome table, and carries out what it says. */
-export class Execution {
+export class Execution implements Holder {
   /** `overdue`: the lease is left to run out and the outcome is reported as unknown, but an answer still counts. */
   phase: 'running' | 'overdue' | 'stored' | 'released' = 'running';
   handler: HandlerState = 'running';
   response: ResponseState = 'pending';
   readonly operation: RunningOperation;
-  /** Set by a transport that can tell when no response will come. */
-  isStranded?: () => boolean;
-  /** Called when the outcome is decided. */
-  onSettle?: () => void;
+  delivery?: Delivery;
   private readonly startedAt = performance.now();
   private completion: Completion = {};
   private settlement?: Settlement;
@@ -38,7 +43,7 @@ export class Execution {
     progress?: Progress,
   ) {
     this.operation = new RunningOperation(new RecordJournal(lease), lease.attempt.settings, progress);
-    lease.shouldLapse = (now): boolean => this.checkOverdue(now);
+    lease.holder = this;
   }
 
   get isSettled(): boolean {
@@ -86,6 +91,17 @@ export class Execution {
     return this.lease.unlock([mark]);
   }
 
+  checkOverdue(now: number): boolean {
+    const { attempt } = this.lease;
+    if (now - this.startedAt >= attempt.settings.maxRunTime)
+      alert('unknown', attempt, 'it ran for longer than "maxRunTime"');
+    else if (this.response === 'pending' && !this.operation.isBusy && this.delivery?.isStranded())
+      alert('unknown', attempt, 'its response was never sent');
+    else return false;
+    this.phase = 'overdue';
+    return true;
+  }
+
   private decide(): Settlement | undefined {
     if (this.isSettled) return this.settlement;
     const facts = this.facts();
@@ -97,7 +113,7 @@ export class Execution {
     this.phase = rule.outcome === 'store' ? 'stored' : 'released';
     this.operation.end();
     this.settlement = rule.outcome === 'store' ? this.store() : this.release(rule, facts).then(() => this.replacement);
-    this.onSettle?.();
+    this.delivery?.onSettle();
     return this.settlement;
   }
 
@@ -166,16 +182,5 @@ export class Execution {
     return lease.previous || workflow?.isDurable || workflow?.history.isWorthKeeping()
       ? lease.unlock(marks)
       : lease.remove();
-  }
-
-  private checkOverdue(now: number): boolean {
-    const { attempt } = this.lease;
-    if (now - this.startedAt >= attempt.settings.maxRunTime)
-      alert('unknown', attempt, 'it ran for longer than "maxRunTime"');
-    else if (this.response === 'pending' && !this.operation.isBusy && this.isStranded?.())
-      alert('unknown', attempt, 'its response was never sent');
-    else return false;
-    this.phase = 'overdue';
-    return true;
   }
 }

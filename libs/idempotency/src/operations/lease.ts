@@ -10,6 +10,12 @@ const RENEWALS_PER_LEASE = 4;
 
 const ignore = (): void => {};
 
+/** Whoever works under a lease. */
+export interface Holder {
+  /** Asked on every beat. Once it says so, the lease is left to run out. */
+  checkOverdue(now: number): boolean;
+}
+
 /**
  * An attempt's hold on its record, and the only writer to it. No ending rejects: each resolves after one try at the
  * store, and a write that failed goes on in the background.
@@ -17,8 +23,7 @@ const ignore = (): void => {};
 export class Lease implements Beating {
   /** `lost`: the record is another owner's, or an operator has released it. */
   private phase: 'held' | 'lost' | 'ended' | 'givenBack' = 'held';
-  /** Asked on every beat. Once it says so, the lease is left to run out. */
-  shouldLapse?: (now: number) => boolean;
+  holder?: Holder;
   /** When the last write that the store confirmed was sent. */
   private renewedAt: number;
   private unconfirmed = '';
@@ -51,7 +56,7 @@ export class Lease implements Beating {
 
   beat(now: number): void {
     if (this.phase !== 'held' && this.phase !== 'lost') return;
-    if (this.shouldLapse?.(now)) return this.stopBeating();
+    if (this.holder?.checkOverdue(now)) return this.stopBeating();
     const isDue = now - this.renewedAt >= this.attempt.lock.lease / RENEWALS_PER_LEASE;
     if (isDue && !this.lastWrite) this.flush().catch(ignore); // The next beat tries again.
   }
@@ -167,7 +172,7 @@ export class Lease implements Beating {
   ): Promise<boolean> {
     this.phase = phase;
     // It leads to the request and its result, which a write that is late must not keep in memory.
-    this.shouldLapse = undefined;
+    this.holder = undefined;
     try {
       const isWritten = (await write()) || (await ifNotOwner?.()) === true;
       this.stopBeating();

@@ -1,6 +1,7 @@
 import type { ServerResponse } from 'node:http';
 import { Readable } from 'node:stream';
 import type { ReadableStream } from 'node:stream/web';
+import { postponeThen } from '../../patches/reply-then.js';
 import { skipView } from '../../patches/response-methods.js';
 import type { Answer } from '../../records/answer.js';
 import type { HttpRoute } from './http-route.js';
@@ -164,9 +165,10 @@ export class FastifyCapture implements ResponseCapture {
       this.letGo(done, null, replacement ? replacement.body : payload);
     };
     const answer = body === undefined ? undefined : answerOf(status, headers, body, route);
-    this.listener!.onEnd(status, answer)
+    const released = this.listener!.onEnd(status, answer)
       .then(finish)
-      .catch((error: Error) => this.raw.destroy(error));
+      .catch((error: Error) => void this.raw.destroy(error));
+    postponeThen(reply, released);
   }
 
   private letGo(done: Done, error: unknown, payload?: unknown): void {

@@ -2,7 +2,7 @@ import type { Readable } from 'node:stream';
 import { HttpException } from '@nestjs/common';
 import type { Observer } from 'rxjs';
 import { isTryLater } from '../../errors.js';
-import type { Execution } from '../../operations/execution.js';
+import type { Delivery, Execution } from '../../operations/execution.js';
 import { stateAfter } from '../../operations/handler-state.js';
 import type { HandlerState, ResponseState } from '../../operations/outcome.js';
 import { type Answer, jsonAnswer } from '../../records/answer.js';
@@ -13,7 +13,7 @@ import { isGone, type ResponseCapture, type ResponseListener } from './response-
 import type { ResponseView } from './response-view.js';
 
 /** Tells the execution how the handler ended, and whether the response that leaves is the handler's. Either can come first. */
-export class ResponseRecorder implements ResponseListener, Partial<Observer<unknown>> {
+export class ResponseRecorder implements Delivery, ResponseListener, Partial<Observer<unknown>> {
   /** The status that the handler left when it returned. */
   private handlerStatus = 0;
   /** The handler's own response has begun to be written. */
@@ -30,8 +30,7 @@ export class ResponseRecorder implements ResponseListener, Partial<Observer<unkn
     private readonly subscriber: { readonly closed: boolean },
     private readonly view: ResponseView | undefined,
   ) {
-    execution.isStranded = (): boolean => this.isStranded();
-    execution.onSettle = (): void => this.sources?.letGo();
+    execution.delivery = this;
     capture.record(this);
   }
 
@@ -106,6 +105,20 @@ export class ResponseRecorder implements ResponseListener, Partial<Observer<unkn
     return status < 400 || status === this.handlerStatus;
   }
 
+  /** The handler is done, the response can go nowhere, and nothing is being read for it. */
+  isStranded(): boolean {
+    const { raw } = this.capture;
+    if (this.execution.handler === 'running' || this.sources?.isBeingRead || !(isGone(raw) || raw.writableEnded))
+      return false;
+    if (this.maySendLater && !this.hasStarted) return false;
+    this.sources?.letGo();
+    return true;
+  }
+
+  onSettle(): void {
+    this.sources?.letGo();
+  }
+
   /** Something else has answered, or no longer waits for the handler's result. */
   private get isPreempted(): boolean {
     return (
@@ -123,16 +136,6 @@ export class ResponseRecorder implements ResponseListener, Partial<Observer<unkn
     const status = sentStatus ?? (capture.raw.headersSent ? capture.raw.statusCode : undefined);
     if (status !== undefined) void execution.noteStatus(status);
     if (status !== undefined || handler === undefined) capture.release();
-  }
-
-  /** The handler is done, the response can go nowhere, and nothing is being read for it. */
-  private isStranded(): boolean {
-    const { raw } = this.capture;
-    if (this.execution.handler === 'running' || this.sources?.isBeingRead || !(isGone(raw) || raw.writableEnded))
-      return false;
-    if (this.maySendLater && !this.hasStarted) return false;
-    this.sources?.letGo();
-    return true;
   }
 
   private isFinal(status: number): boolean {
