@@ -67,14 +67,28 @@ describe.skipIf(!urls.postgres)('writes on PostgreSQL', () => {
     expect(await store.read('k')).toEqual({ owner: 'b', locked: true, data: 'two' });
   });
 
-  it('sends the steps of many records as one statement', async () => {
+  it('sends the steps of many records as two statements', async () => {
     const intercept = vi.fn((_sql, send) => send());
     const { store } = await start({ intercept });
     await times(100, (index) => store.claim(`k${index}`, lock(`o${index}`), 'one'));
     intercept.mockClear();
     expect(await times(100, (index) => store.extend(`k${index}`, lock(`o${index}`), `+${index}`))).not.toContain(false);
-    expect(intercept).toHaveBeenCalledOnce();
+    expect(intercept).toHaveBeenCalledTimes(2);
     expect((await store.read('k42'))?.data).toBe('one+42');
+  });
+
+  it('gives each claim and renewal of a batch its own lease and ttl', async () => {
+    const { store } = await start();
+    const locks = [lock('a', { ttl: 1 }), lock('a', { ttl: 3_600_001 }), lock('a', { ttl: 1e13, lease: 1e13 })];
+    const ttls = async () => {
+      const records = await store.listUnfinished({ prefix: 'p', limit: 3 });
+      return Object.fromEntries(records.map(({ key, ttl }) => [key, ttl]));
+    };
+    await times(3, (index) => store.claim(`p::${index}`, locks[index], 'one'));
+    expect(await ttls()).toEqual({ 'p::0': 1, 'p::1': 3_600_001, 'p::2': 1e13 });
+    await times(3, (index) => store.extend(`p::${index}`, { ...locks[index], lease: index === 1 ? 0 : 2 * LONG }, ''));
+    expect(await ttls()).toEqual({ 'p::0': 1, 'p::1': 3_600_001, 'p::2': 1e13 });
+    expect(await times(3, async (index) => (await store.read(`p::${index}`))?.locked)).toEqual([true, false, true]);
   });
 
   it('keeps 500 entries that are appended to one record at once', async () => {

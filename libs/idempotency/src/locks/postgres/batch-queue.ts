@@ -4,6 +4,9 @@ const MAX_CALLS = 128;
 const MAX_CHARACTERS = 2 ** 20;
 /** How long calls wait for the statement before theirs. A slow or lost one holds them up no longer. */
 const MAX_WAIT = 5;
+/** So many calls are worth a statement beside the one that is under way. */
+const MIN_CALLS_BESIDE = 8;
+const MIN_CALLS_TO_HALVE = 24;
 
 export interface BatchCall extends KeyedRow {
   text?: string;
@@ -14,7 +17,9 @@ export interface BatchStatement<Call> {
   sql: string;
   route: Route;
   parametersOf: (calls: Call[]) => unknown[];
-  /** A write takes each key once, and only calls for which this gives the same value. */
+  /** An update changes a row once, so a second call for its key goes into a later statement. */
+  takesKeysOnce?: true;
+  /** It takes only calls for which this gives the same value. */
   sharedBy?(call: Call): unknown;
 }
 
@@ -25,12 +30,13 @@ interface Waiting<Call, Row> {
 }
 
 /**
- * Collects the calls that are made while the last statement is under way, and sends them as the next one.
- * A statement costs the server far more than a row does. A lone call is sent at the end of its event-loop turn.
+ * Collects the calls that are made while a statement is under way, and sends them as the next one, since a statement
+ * costs the server far more than a row does. Many calls go as two statements, so that the server can work on one
+ * while Node handles the other's results.
  */
 export class BatchQueue<Call extends BatchCall, Row extends KeyedRow> {
-  private waiting: Waiting<Call, Row>[] = [];
-  private isBusy = false;
+  private readonly waiting: Waiting<Call, Row>[] = [];
+  private underWay = 0;
 
   constructor(
     private readonly runner: StatementRunner,
@@ -39,25 +45,35 @@ export class BatchQueue<Call extends BatchCall, Row extends KeyedRow> {
 
   add(call: Call): Promise<Row | undefined> {
     return new Promise((resolve, reject) => {
-      this.waiting.push({ call, resolve, reject });
-      if (!this.isBusy) void this.drain();
+      const count = this.waiting.push({ call, resolve, reject });
+      if (count === 1) setImmediate(this.sendWaiting);
+      // By the next tick, all the promises that one reply has settled have made their calls.
+      if (count === MIN_CALLS_BESIDE) process.nextTick(this.sendWaiting);
     });
   }
 
-  private async drain(): Promise<void> {
-    this.isBusy = true;
-    do {
-      await new Promise(setImmediate);
-      const sent = Promise.all(this.takeBatches().map((batch) => this.send(batch)));
-      await new Promise((resolve) => {
-        const timer = setTimeout(resolve, MAX_WAIT);
-        void sent.then(resolve).then(() => clearTimeout(timer));
+  private readonly sendWaiting = (): void => {
+    const count = this.waiting.length;
+    const statements = count >= MIN_CALLS_BESIDE ? 2 : 1;
+    if (this.underWay >= statements) return;
+    const size = this.underWay === 0 && count >= MIN_CALLS_TO_HALVE ? Math.ceil(count / 2) : count;
+    for (const batch of this.takeBatches(Math.min(size, MAX_CALLS))) void this.occupy(this.send(batch));
+  };
+
+  private async occupy(sent: Promise<void>): Promise<void> {
+    this.underWay++;
+    await new Promise<void>((resolve) => {
+      const timer = setTimeout(resolve, MAX_WAIT);
+      void sent.then(() => {
+        clearTimeout(timer);
+        resolve();
       });
-    } while (this.waiting.length > 0);
-    this.isBusy = false;
+    });
+    this.underWay--;
+    if (this.waiting.length > 0) setImmediate(this.sendWaiting);
   }
 
-  private takeBatches(): Waiting<Call, Row>[][] {
+  private takeBatches(size: number): Waiting<Call, Row>[][] {
     const { statement } = this;
     const batches: Waiting<Call, Row>[][] = [];
     const open = new Map<unknown, { batch: Waiting<Call, Row>[]; characters: number }>();
@@ -68,10 +84,10 @@ export class BatchQueue<Call extends BatchCall, Row extends KeyedRow> {
         this.waiting.push(waiting);
         continue;
       }
-      if (statement.sharedBy) written.add(call.key);
+      if (statement.takesKeysOnce) written.add(call.key);
       const shared = statement.sharedBy?.(call);
       let group = open.get(shared);
-      if (!group || group.batch.length === MAX_CALLS || group.characters >= MAX_CHARACTERS) {
+      if (!group || group.batch.length === size || group.characters >= MAX_CHARACTERS) {
         open.set(shared, (group = { batch: [], characters: 0 }));
         batches.push(group.batch);
       }

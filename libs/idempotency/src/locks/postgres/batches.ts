@@ -1,5 +1,6 @@
 import type { Lock } from '../lock.service.js';
 import { BatchQueue } from './batch-queue.js';
+import { interval, lockParameters, renewalParameters } from './intervals.js';
 import type { KeyedRow, StatementRunner } from './statement-runner.js';
 import type { Statements } from './statements.js';
 
@@ -39,25 +40,36 @@ export function batchesFor(runner: StatementRunner, sql: Statements): Batches {
     claim: new BatchQueue(runner, {
       sql: sql.claim,
       route: 'query',
-      parametersOf: (calls) =>
-        (['key', 'owner', 'text', 'lease', 'ttl'] as const).map((field) => calls.map((call) => call[field])),
+      sharedBy: timesOf,
+      parametersOf: (calls) => [
+        keysOf(calls),
+        calls.map(({ owner }) => owner),
+        ...lockParameters(calls[0]!),
+        calls.map(({ text }) => text),
+      ],
     }),
     peek: byKey(sql.peek),
     read: byKey(sql.read),
     extend: new BatchQueue(runner, {
       sql: sql.extend,
       route: 'urgentQuery',
-      sharedBy: ({ lease, ttl }) => `${lease} ${ttl}`,
-      parametersOf: (calls) => [keysOf(calls), textsOf(calls), calls[0]!.lease, calls[0]!.ttl],
+      takesKeysOnce: true,
+      sharedBy: timesOf,
+      parametersOf: (calls) => [keysOf(calls), textsOf(calls), ...renewalParameters(calls[0]!)],
     }),
     finish: new BatchQueue(runner, {
       sql: sql.finish,
       route: 'query',
+      takesKeysOnce: true,
       sharedBy: ({ ttl }) => ttl,
-      parametersOf: (calls) => [keysOf(calls), textsOf(calls), calls[0]!.ttl],
+      parametersOf: (calls) => [keysOf(calls), textsOf(calls), interval(calls[0]!.ttl)],
     }),
     dropEntries: byKey(sql.dropEntries),
   };
+}
+
+function timesOf({ lease, ttl }: Write): string {
+  return `${lease} ${ttl}`;
 }
 
 function keysOf(calls: KeyedRow[]): string[] {

@@ -11,6 +11,7 @@ import {
 } from '../lock.service.js';
 import { type Batches, batchesFor, type ChangedRow, type RecordRow } from './batches.js';
 import { isConnectionFailure } from './failures.js';
+import { lockParameters, renewalParameters } from './intervals.js';
 import { poolAdapter, type PostgresAdapter, type PostgresPool } from './postgres-adapter.js';
 import { PostgresTransactions, type Reservation } from './postgres-transactions.js';
 import { namesOf } from './schema.js';
@@ -90,9 +91,10 @@ export class PostgresLockService<Transaction = unknown> extends LockService {
     return this.dropEntriesOf(row);
   }
 
-  async takeOver(key: string, seen: string, { owner, lease, ttl }: Lock, data: string): Promise<boolean> {
+  async takeOver(key: string, seen: string, lock: Lock, data: string): Promise<boolean> {
     await this.runner.run(this.sql.evict, [key]);
-    return (await this.runner.run(this.sql.takeOver, [key, owner, lease, ttl, data, seen])).length > 0;
+    const parameters = [key, lock.owner, ...lockParameters(lock), data, seen];
+    return (await this.runner.run(this.sql.takeOver, parameters)).length > 0;
   }
 
   override listUnfinished({ prefix, after = '-infinity ', limit }: UnfinishedQuery): Promise<UnfinishedRecord[]> {
@@ -134,7 +136,7 @@ export class PostgresLockService<Transaction = unknown> extends LockService {
   }
 
   private async addEntry({ key, lock }: HeldRecord, entry: string | null): Promise<Reservation | undefined> {
-    const parameters = [key, lock.owner, lock.lease, lock.ttl, entry];
+    const parameters = [key, lock.owner, ...renewalParameters(lock), entry];
     return (await this.runner.run<Reservation>(this.sql.addEntry, parameters, 'urgentQuery'))[0];
   }
 

@@ -4,7 +4,8 @@
 export const NOW = 'statement_timestamp()';
 
 /** For this transaction only. Every other setting already waits for the disk, and some for more. */
-export const COMMIT_SYNCHRONOUSLY = `set_config('synchronous_commit', coalesce(nullif(current_setting('synchronous_commit'), 'off'), 'on'), true)`;
+export const COMMIT_SYNCHRONOUSLY = `
+  case current_setting('synchronous_commit') when 'off' then set_config('synchronous_commit', 'on', true) else '' end`;
 
 /** A condition that is always true. A write that meets a locked row gives up soon, so that it holds up no other. */
 export const WRITE_SETTINGS = `${COMMIT_SYNCHRONOUSLY} <> set_config('lock_timeout', '50', true)`;
@@ -15,19 +16,18 @@ export const IS_LOCKED = `r.locked_until > ${NOW}`;
 /** A SQL_ASCII database counts bytes, and would cut a character in two. */
 export const COUNTS_CHARACTERS = `current_setting('server_encoding') = 'UTF8'`;
 
-export const milliseconds = (count: string): string => `${count}::float8 * interval '1 millisecond'`;
 export const inMilliseconds = (interval: string): string => `(extract(epoch from ${interval}) * 1000)::float8`;
 
-/** A lease gets 1% more than was asked for. Renewals within that margin change no indexed column, which is cheaper. */
-export const leaseEnd = (lease: string): string => `${NOW} + ${milliseconds(`1.01 * ${lease}`)}`;
+// A statement that sets a lease takes `lockParameters` as `$3` and `$4`.
+export const LEASE_END = `${NOW} + $3::interval`;
+export const EXPIRY = `${LEASE_END} + $4::interval`;
 
-/** Takes the lease as `$3` and the ttl as `$4`. A lease that its owner has ended stays ended. */
-const RENEWED_UNTIL = `
-  case when is_released or locked_until between ${NOW} + ${milliseconds('$3')} and ${leaseEnd('$3')}
-  then locked_until else ${leaseEnd('$3')} end`;
+/** Takes the lease without its margin as `$5`. A lease that its owner has ended stays ended. */
+const KEEPS_LEASE = `is_released or locked_until between ${NOW} + $5::interval and ${LEASE_END}`;
 export const RENEW = `
-  locked_until = ${RENEWED_UNTIL}, expires_at = ${RENEWED_UNTIL} + ${milliseconds('$4')},
-  is_released = is_released or $3::float8 = 0`;
+  locked_until = case when ${KEEPS_LEASE} then locked_until else ${LEASE_END} end,
+  expires_at = case when ${KEEPS_LEASE} then expires_at else ${EXPIRY} end,
+  is_released = is_released or $5::interval = '0'`;
 
 /** Batches pass `$2` as a JSON object from `<owner> <key>` to text. That is much quicker to plan than a join. */
 export const TEXT_FOR_OWNER = `($2::jsonb ->> (owner || ' ' || key))`;

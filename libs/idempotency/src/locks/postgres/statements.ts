@@ -2,11 +2,11 @@ import { HEAD_LENGTH } from '../lock.service.js';
 import type { Names } from './schema.js';
 import {
   COUNTS_CHARACTERS,
+  EXPIRY,
   inMilliseconds,
   IS_LIVE,
   IS_LOCKED,
-  leaseEnd,
-  milliseconds,
+  LEASE_END,
   NOW,
   RENEW,
   tag,
@@ -62,8 +62,8 @@ export function statementsFor({ records, entries }: Names): Statements {
     claim: `
       with found as (${peek}), created as (
         insert into ${records} as r (key, owner, data, locked_until, expires_at)
-        select distinct on (key) key, owner, data, ${leaseEnd('lease')}, ${leaseEnd('lease')} + ${milliseconds('ttl')}
-        from unnest($1::text[], $2::text[], $3::text[], $4::float8[], $5::float8[]) as wanted (key, owner, data, lease, ttl)
+        select distinct on (key) key, owner, data, ${LEASE_END}, ${EXPIRY}
+        from unnest($1::text[], $2::text[], $5::text[]) as wanted (key, owner, data)
         where key not in (select key from found) and ${WRITE_SETTINGS}
         order by key
         on conflict (key) do update
@@ -95,10 +95,10 @@ export function statementsFor({ records, entries }: Names): Statements {
     addEntry: `
       with changed as (
         update ${records} r set ${RENEW}, entry_count = entry_count + 1
-        where key = $1 and owner = $2 and ${IS_LIVE} and ($5::text is not null or ${IS_LOCKED}) and ${WRITE_SETTINGS}
+        where key = $1 and owner = $2 and ${IS_LIVE} and ($6::text is not null or ${IS_LOCKED}) and ${WRITE_SETTINGS}
         returning key, owner, entry_count, locked_until, expires_at
       ), added as (
-        insert into ${entries} (key, owner, place, data) select key, owner, entry_count, $5::text from changed
+        insert into ${entries} (key, owner, place, data) select key, owner, entry_count, $6::text from changed
         on conflict (key, owner, place) do update set data = excluded.data
       )
       select entry_count::text as place, extract(epoch from locked_until)::text as "lockedUntil",
@@ -108,7 +108,7 @@ export function statementsFor({ records, entries }: Names): Statements {
     finish: `
       with changed as (
         update ${records} r
-        set owner = '', data = ${TEXT_FOR_OWNER}, locked_until = '-infinity', expires_at = ${NOW} + ${milliseconds('$3')}
+        set owner = '', data = ${TEXT_FOR_OWNER}, locked_until = '-infinity', expires_at = ${NOW} + $3::interval
         where key = any($1::text[]) and ${TEXT_FOR_OWNER} is not null and ${IS_LIVE} and ${WRITE_SETTINGS}
         returning key, entry_count > 0 as "hasEntries"
       )
@@ -138,7 +138,7 @@ export function statementsFor({ records, entries }: Names): Statements {
       ), changed as (
         update ${records} r
         set owner = $2, data = $5, entry_count = 0, is_released = false,
-          locked_until = ${leaseEnd('$3')}, expires_at = ${leaseEnd('$3')} + ${milliseconds('$4')}
+          locked_until = ${LEASE_END}, expires_at = ${EXPIRY}
         from before
         where key = $1 and r.owner = before.owner and r.entry_count = before.entry_count
           and r.data || before.entries = $6 and not ${IS_LOCKED}
