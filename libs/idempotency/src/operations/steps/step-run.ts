@@ -77,6 +77,8 @@ export class StepRun {
       hasUndo: hasUndo ?? earlier?.hasUndo,
       follows: earlier ? earlier.follows : follows,
       isAfterMethodFailure: isAfterMethodFailure ?? earlier?.isAfterMethodFailure,
+      result: undefined,
+      unstorable: undefined,
     };
   }
 
@@ -92,7 +94,7 @@ export class StepRun {
       this.write({ ...(this.earlier ?? { ...this.call, state: 'withdrawn' }), last: history.tick() });
       throw error;
     }
-    return this.call.isTransaction ? this.runTransaction() : this.runStep();
+    return await (this.call.isTransaction ? this.runTransaction() : this.runStep());
   }
 
   private async runStep(): Promise<StepCall> {
@@ -148,13 +150,14 @@ export class StepRun {
 
   private work(argument: unknown, transaction?: Scope['transaction']): unknown {
     const { scope, work } = this.request;
-    const steps = [...scope.steps, scopeNameOf(this.request)];
-    const inside = {
-      ...scope,
+    const inside: Scope = {
+      operation: scope.operation,
       effects: this.effects,
-      steps,
-      transaction,
+      steps: [...scope.steps, scopeNameOf(this.request)],
+      isInMethod: scope.isInMethod,
       isInUndo: this.call.isUndo ?? scope.isInUndo,
+      transaction,
+      outer: scope.outer,
     };
     // A lazy query starts when it is awaited, which has to happen in the step's scope too.
     return inScope(inside, async () => await work(argument as never));
@@ -162,7 +165,8 @@ export class StepRun {
 
   private finish(value: unknown): StepCall {
     const { history } = this.context;
-    return { ...this.call, state: 'finished', last: history.tick(), ...endedWith(value, history) };
+    const { result, unstorable } = endedWith(value, history);
+    return { ...this.call, state: 'finished', last: history.tick(), result, unstorable };
   }
 
   private async fail(error: unknown, risk: StepCall['risk']): Promise<never> {
