@@ -1,3 +1,4 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
 import { mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
@@ -27,7 +28,33 @@ async function startGet(platform, work) {
   return { handler, ask: (method, headers = {}) => post({ method, headers, body: null }) };
 }
 
+it('lets a Fastify handler await its reply while a slow hook is still at work on it', async () => {
+  const sent: boolean[] = [];
+  const handler = async (reply) => void sent.push((await reply.send('paid'), reply.sent));
+  const slowHook = vi.fn((_request, _reply, payload) => sleep(20, payload));
+  const { post } = await boot({
+    platform: 'fastify',
+    controllers: [route(handler, { params: [Res()] })],
+    setup: (app) => void app.getHttpAdapter().getInstance().addHook('onSend', slowHook),
+  });
+  expect((await post()).text).toBe('paid');
+  await vi.waitFor(() => expect(sent).toEqual([true]));
+  expect(slowHook).toHaveBeenCalledOnce();
+});
+
 onPlatforms((platform) => {
+  it('keeps the async context of each request in a burst', async () => {
+    const storage = new AsyncLocalStorage();
+    const { post } = await boot({
+      platform,
+      controllers: [route(() => storage.getStore())],
+      setup: (app) => void app.use((request, _, next) => storage.run(request.headers['idempotency-key'], next)),
+    });
+    const keys = Array.from({ length: 50 }, (_, index) => `key-${index}`);
+    const burst = (round) => Promise.all(keys.map(async (key) => (await post({ key: round + key })).text));
+    for (const round of ['a', 'b']) expect(await burst(round)).toEqual(keys.map((key) => round + key));
+  });
+
   it('replays the headers that a client needs', async () => {
     const headers = {
       'content-range': 'bytes 0-1/9',

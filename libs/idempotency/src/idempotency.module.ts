@@ -16,7 +16,7 @@ import type { IdempotencyModuleOptions } from './idempotency.options.js';
 import { IdempotencyService } from './idempotency.service.js';
 import { LockService } from './locks/lock.service.js';
 import { chooseStore } from './nest/choose-store.js';
-import { FastifyHook } from './nest/fastify-hook.js';
+import { CaptureHook, EndOfTurnHook } from './nest/fastify-hooks.js';
 import { HandlerSurvey } from './nest/handler-survey.js';
 import { EarlyShutdownModule, Lifecycle } from './nest/lifecycle.js';
 import { provePatches } from './nest/patch-proof.js';
@@ -58,7 +58,8 @@ const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } = new ConfigurableModule
       inject: [Microservices, HandlerSurvey],
       useFactory: (microservices: Microservices): Promise<void> => microservices.load(),
     },
-    FastifyHook,
+    CaptureHook,
+    EndOfTurnHook,
     Lifecycle,
     IdempotencyInterceptor,
     IdempotencyService,

@@ -31,7 +31,7 @@ import { assertRefused, assertReplays, type Check, moduleOf, until } from './har
 
 interface Reply {
   raw?: ServerResponse;
-  status(code: number): { send(body: string): void };
+  status(code: number): { send(body: string): unknown };
 }
 
 const GLOBAL = { provide: APP_INTERCEPTOR, useClass: IdempotencyInterceptor };
@@ -218,6 +218,23 @@ export const CANARIES: Record<string, Check> = {
     assert.equal((await send('/', { method: 'HEAD' })).status, 200);
     const retry = await send('/', { method: 'GET' });
     assert.deepEqual([retry.headers.get('idempotent-replayed'), await retry.text()], ['true', 'whole']);
+  },
+
+  async 'reply-then'(start, platform) {
+    if (platform !== 'fastify') return;
+    const seen: unknown[] = [];
+    @Controller()
+    class Charges {
+      @Post() @Idempotent() async create(@Res() reply: Required<Reply>): Promise<void> {
+        const listeners = (): number => reply.raw.listenerCount('close');
+        const before = listeners();
+        await reply.status(201).send('paid');
+        seen.push(reply.raw.writableEnded, listeners() - before);
+      }
+    }
+    const { send } = await start({ controllers: [Charges] });
+    assert.equal(await assertReplays(() => send('/')), 'paid');
+    assert.deepEqual(seen, [true, 0]);
   },
 
   async 'dictionary-mode'(start, platform) {

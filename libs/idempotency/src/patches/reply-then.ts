@@ -14,6 +14,7 @@ interface HeldReply {
 /** `released` must not reject. By the time it resolves the reply is usually sent, and Fastify needs no listener. */
 export function postponeThen(reply: object, released: Promise<void>): void {
   (reply as HeldReply)[RELEASED] = released;
+  // oxlint-disable-next-line unicorn/no-thenable -- a reply is one already
   (reply as HeldReply).then = thenOnceReleased;
 }
 
