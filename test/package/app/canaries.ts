@@ -25,13 +25,48 @@ import {
 } from '@nestjs/common';
 import { APP_INTERCEPTOR } from '@nestjs/core';
 import { InterceptorsConsumer } from '@nestjs/core/interceptors/interceptors-consumer.js';
-import { Durable, IdempotencyInterceptor, IdempotencyService, Idempotent } from 'nestjs-idempotent';
+import { Durable, IdempotencyInterceptor, IdempotencyService, Idempotent, LocalLockService } from 'nestjs-idempotent';
 import { type Observable, of } from 'rxjs';
-import { assertRefused, assertReplays, type Check, moduleOf, until } from './harness.js';
+import { assertRefused, assertReplays, type Check, moduleOf, type Start, until } from './harness.js';
 
 interface Reply {
   raw?: ServerResponse;
   status(code: number): { send(body: string): unknown };
+}
+
+/** The client leaves while its reply waits for the store, and a slow `onSend` hook comes after that. */
+async function assertOneSendAfterHangUp(start: Start): Promise<void> {
+  const client = new AbortController();
+  const payloads: unknown[] = [];
+  let socket: Socket;
+  class SlowStore extends LocalLockService {
+    override async finish(...args: Parameters<LocalLockService['finish']>): Promise<boolean> {
+      client.abort();
+      await until(() => socket.destroyed);
+      return super.finish(...args);
+    }
+  }
+  @Controller()
+  class Charges {
+    @Post() @Idempotent() create(@Req() message: { socket: Socket }): string {
+      socket = message.socket;
+      return 'paid';
+    }
+  }
+  const slowHook = (_request: unknown, _reply: unknown, payload: unknown): Promise<unknown> => {
+    payloads.push(payload);
+    return sleep(50, payload);
+  };
+  const { send } = await start({
+    controllers: [Charges],
+    options: { lock: new SlowStore() },
+    prepare: (app) => void app.getHttpAdapter().getInstance().addHook('onSend', slowHook),
+  });
+  const headers = { 'content-type': 'application/json' };
+  await assert.rejects(send('/', { signal: client.signal, headers, body: '{}' }));
+  await until(() => payloads.length > 0);
+  await sleep(100);
+  assert.deepEqual(payloads, ['paid']);
 }
 
 const GLOBAL = { provide: APP_INTERCEPTOR, useClass: IdempotencyInterceptor };
@@ -235,6 +270,7 @@ export const CANARIES: Record<string, Check> = {
     const { send } = await start({ controllers: [Charges] });
     assert.equal(await assertReplays(() => send('/')), 'paid');
     assert.deepEqual(seen, [true, 0]);
+    await assertOneSendAfterHangUp(start);
   },
 
   async 'dictionary-mode'(start, platform) {

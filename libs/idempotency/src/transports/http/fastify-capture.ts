@@ -172,7 +172,8 @@ export class FastifyCapture implements ResponseCapture {
   }
 
   private letGo(done: Done, error: unknown, payload?: unknown): void {
-    this.reply[CAPTURE] = undefined;
+    // Fastify 4 sends once more if the client has gone while a later hook is still at work. That send is dropped too.
+    if (error || !this.isHolding || !isGone(this.raw)) this.reply[CAPTURE] = undefined;
     // Middleware writes to the raw response, out of this hook's sight.
     if (!this.raw.headersSent) done(error, payload);
   }
