@@ -4,7 +4,9 @@ local sent = 0
 
 function init(args)
   local body = io.open(args[1]):read('*a')
-  local whole = wrk.format('POST', nil, { ['Content-Type'] = 'application/json', ['Idempotency-Key'] = args[2] .. '-@@' }, body)
+  -- A client sends no key to a route that takes none.
+  local header = wrk.path == '/unprotected' and 'X-Request-Id' or 'Idempotency-Key'
+  local whole = wrk.format('POST', nil, { ['Content-Type'] = 'application/json', [header] = args[2] .. '-@@' }, body)
   local at = whole:find('@@', 1, true)
   head, tail, keys = whole:sub(1, at - 1), whole:sub(at + 2), tonumber(args[3])
 end
