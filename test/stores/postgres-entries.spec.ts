@@ -113,6 +113,63 @@ describe.skipIf(!urls.postgres)('writes on PostgreSQL', () => {
     expect(await blocked).toBe(true);
   });
 
+  it.each(["update % set data = 'two'", 'delete from %', 'select from % for update'])(
+    'shows a claim its record, and creates the others, while a transaction has run: %s',
+    async (statement) => {
+      const { store, table, admin } = await start();
+      const client = await admin.connect();
+      onTestFinished(() => client.release(true));
+      await client.query(`begin; ${statement.replace('%', table)}`);
+      const found = await Promise.all(['k', 'new'].map((key) => store.claim(key, lock('b'), 'x')));
+      expect(found).toEqual([{ owner: 'a', locked: true, data: 'one' }, undefined]);
+    },
+  );
+
+  it.each([
+    ['commit', { owner: 'a', locked: true, data: 'one' }],
+    ['rollback', undefined],
+  ])('lets a claim wait for the %s of a transaction that has inserted its key', async (end, expected) => {
+    const intercept = vi.fn((_sql, send) => send());
+    const { store, table, admin } = await start({ intercept });
+    const client = await admin.connect();
+    onTestFinished(() => client.release(true));
+    await client.query(`begin; insert into ${table} select 'new', owner, data, locked_until, expires_at from ${table}`);
+    intercept.mockClear();
+    const claim = store.claim('new', lock('b'), 'x');
+    await vi.waitUntil(() => intercept.mock.calls.length > 4, 10_000);
+    await client.query(end);
+    expect(await claim).toEqual(expected);
+  });
+
+  it('gives up on a key that it can neither create nor read', async () => {
+    const intercept = vi.fn((_sql, send) => send());
+    const { store } = await start({ intercept });
+    intercept.mockImplementation((sql, send) => (sql.includes('as locked') ? [] : send()));
+    await expect(store.claim('k', lock('b'), 'x')).rejects.toThrow('neither creates a record nor shows one');
+  });
+
+  it('writes nothing for a claim that finds a record', async () => {
+    const { store, table, rows } = await start();
+    const versions = () => rows(`select xmin::text, xmax::text, ctid::text from ${table}`);
+    const before = await versions();
+    expect((await store.claim('k', lock('b'), 'x'))?.owner).toBe('a');
+    expect(await versions()).toEqual(before);
+  });
+
+  it('gives an expired key to one of the claims that race for it from several stores', async () => {
+    const { store, table, data } = await start();
+    await store.extend('k', lock(), BIG);
+    await store.extend('k', lock('a', { lease: 0, ttl: 1 }), '');
+    await sleep(5);
+    const rivals = Array.from({ length: 4 }, () => new PostgresLockService(pgPool(), { table }));
+    const found = await times(20, (index) => rivals[index % 4].claim('k', lock(`o${index}`), `by ${index}`));
+    const winner = found.indexOf(undefined);
+    expect(found.toSpliced(winner, 1)).toEqual(
+      Array(19).fill({ owner: `o${winner}`, locked: true, data: `by ${winner}` }),
+    );
+    expect(await data()).toBe(`by ${winner}`);
+  });
+
   it('fails only the call whose value the server refuses', async () => {
     const { store } = await start();
     const results = await Promise.allSettled([store.claim('bad\0', lock(), 'x'), store.claim('good', lock(), 'x')]);

@@ -1,4 +1,4 @@
-import type { KeyedRow, Route, StatementRunner } from './statement-runner.js';
+import type { BatchStatement, KeyedRow, StatementRunner } from './statement-runner.js';
 
 const MAX_CALLS = 128;
 const MAX_CHARACTERS = 2 ** 20;
@@ -10,17 +10,6 @@ const MIN_CALLS_TO_HALVE = 24;
 
 export interface BatchCall extends KeyedRow {
   text?: string;
-}
-
-/** A statement that serves many calls, and returns at most one row for each key. */
-export interface BatchStatement<Call> {
-  sql: string;
-  route: Route;
-  parametersOf: (calls: Call[]) => unknown[];
-  /** An update changes a row once, so a second call for its key goes into a later statement. */
-  takesKeysOnce?: true;
-  /** It takes only calls for which this gives the same value. */
-  sharedBy?(call: Call): unknown;
 }
 
 interface Waiting<Call, Row> {
@@ -98,10 +87,9 @@ export class BatchQueue<Call extends BatchCall, Row extends KeyedRow> {
   }
 
   private async send(batch: Waiting<Call, Row>[]): Promise<void> {
-    const { sql, parametersOf, route } = this.statement;
     try {
       const calls = batch.map(({ call }) => call);
-      const rows = await this.runner.runBatch<Call, Row>(sql, calls, parametersOf, route);
+      const rows = await this.runner.runBatch<Call, Row>(this.statement, calls);
       batch.forEach((waiting, index) => waiting.resolve(rows[index]));
     } catch (error) {
       for (const waiting of batch) waiting.reject(error);

@@ -1,4 +1,4 @@
-import type { Lock } from '../lock.service.js';
+import type { Lock, LockRecord } from '../lock.service.js';
 import { BatchQueue } from './batch-queue.js';
 import { interval, lockParameters, renewalParameters } from './intervals.js';
 import type { KeyedRow, StatementRunner } from './statement-runner.js';
@@ -16,20 +16,16 @@ export interface ChangedRow extends KeyedRow {
   hasEntries?: boolean;
 }
 
-export interface RecordRow extends ChangedRow {
-  owner: string;
-  locked: boolean;
-  /** Null in the row of a record that the statement has just created. */
-  data: string | null;
-}
+export interface RecordRow extends ChangedRow, LockRecord {}
 
 /** The statements that serve many calls at once, each with a queue of its own. */
 export interface Batches {
-  claim: BatchQueue<Write, RecordRow>;
+  create: BatchQueue<Write, KeyedRow & { owner: string }>;
   peek: BatchQueue<KeyedRow, RecordRow>;
   read: BatchQueue<KeyedRow, RecordRow>;
   extend: BatchQueue<Write, KeyedRow>;
   finish: BatchQueue<Finish, ChangedRow>;
+  removeExpired: BatchQueue<KeyedRow, KeyedRow>;
   dropEntries: BatchQueue<KeyedRow, KeyedRow>;
 }
 
@@ -37,9 +33,10 @@ export function batchesFor(runner: StatementRunner, sql: Statements): Batches {
   const byKey = <Row extends KeyedRow>(statement: string): BatchQueue<KeyedRow, Row> =>
     new BatchQueue(runner, { sql: statement, route: 'query', parametersOf: (calls) => [keysOf(calls)] });
   return {
-    claim: new BatchQueue(runner, {
-      sql: sql.claim,
+    create: new BatchQueue(runner, {
+      sql: sql.create,
       route: 'query',
+      tries: 1,
       sharedBy: timesOf,
       parametersOf: (calls) => [
         keysOf(calls),
@@ -64,6 +61,7 @@ export function batchesFor(runner: StatementRunner, sql: Statements): Batches {
       sharedBy: ({ ttl }) => ttl,
       parametersOf: (calls) => [keysOf(calls), textsOf(calls), interval(calls[0]!.ttl)],
     }),
+    removeExpired: byKey(sql.removeExpired),
     dropEntries: byKey(sql.dropEntries),
   };
 }

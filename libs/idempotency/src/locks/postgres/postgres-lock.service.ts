@@ -10,12 +10,12 @@ import {
   type UnfinishedRecord,
 } from '../lock.service.js';
 import { type Batches, batchesFor, type ChangedRow, type RecordRow } from './batches.js';
-import { isConnectionFailure } from './failures.js';
+import { isConnectionFailure, isContention } from './failures.js';
 import { lockParameters, renewalParameters } from './intervals.js';
 import { poolAdapter, type PostgresAdapter, type PostgresPool } from './postgres-adapter.js';
 import { PostgresTransactions, type Reservation } from './postgres-transactions.js';
 import { namesOf } from './schema.js';
-import { StatementRunner } from './statement-runner.js';
+import { MAX_TRIES, StatementRunner } from './statement-runner.js';
 import { type Statements, statementsFor } from './statements.js';
 import { Sweeper } from './sweeper.js';
 
@@ -56,14 +56,15 @@ export class PostgresLockService<Transaction = unknown> extends LockService {
     this.transactions = new PostgresTransactions(database, this.runner, names, (held) => this.addEntry(held, null));
   }
 
-  async claim(key: string, { owner, lease, ttl }: Lock, data: string): Promise<LockRecord | undefined> {
-    for (;;) {
-      const row = await this.batches.claim.add({ key, owner, lease, ttl, text: data });
-      if (row?.data === null && row.owner === owner) return undefined;
-      const record = row && row.data !== null && (await this.withEntries(row));
+  /** Most keys are new, and a plain insert costs the server far less than a statement that also reads. */
+  async claim(key: string, lock: Lock, data: string): Promise<LockRecord | undefined> {
+    for (let tries = 0; tries < MAX_TRIES; tries++) {
+      if (await this.create(key, lock, data)) return undefined;
+      const record = await this.peek(key);
       if (record) return record;
-      // A rival created the record after this statement took its snapshot. The next one sees it.
+      await this.batches.removeExpired.add({ key });
     }
+    throw new Error('PostgreSQL neither creates a record nor shows one. An open transaction may hold its key.');
   }
 
   async read(key: string): Promise<LockRecord | undefined> {
@@ -130,6 +131,16 @@ export class PostgresLockService<Transaction = unknown> extends LockService {
     await this.database.close?.();
   }
 
+  private async create(key: string, { owner, lease, ttl }: Lock, data: string): Promise<boolean> {
+    try {
+      return (await this.batches.create.add({ key, owner, lease, ttl, text: data }))?.owner === owner;
+    } catch (error) {
+      // An open transaction has written the row, which can still be read.
+      if (isContention(error)) return false;
+      throw error;
+    }
+  }
+
   /** Few records need the entries table, so the frequent statements leave it out. */
   private withEntries(row: RecordRow): LockRecord | Promise<LockRecord | undefined> {
     return row.hasEntries && !row.locked && row.owner !== '' ? this.read(row.key) : recordOf(row);
@@ -148,5 +159,5 @@ export class PostgresLockService<Transaction = unknown> extends LockService {
 }
 
 function recordOf({ owner, locked, data }: RecordRow): LockRecord {
-  return { owner, locked, data: data! };
+  return { owner, locked, data };
 }

@@ -4,13 +4,26 @@ import { Migration } from './migration.js';
 import type { PostgresAdapter } from './postgres-adapter.js';
 import type { Names } from './schema.js';
 
-const MAX_TRIES = 100;
+export const MAX_TRIES = 100;
 
 /** Which of the adapter's methods sends a statement. */
 export type Route = 'query' | 'urgentQuery' | 'slowQuery';
 
 export interface KeyedRow {
   key: string;
+}
+
+/** A statement that serves many calls, and returns at most one row for each key. */
+export interface BatchStatement<Call> {
+  sql: string;
+  route: Route;
+  parametersOf: (calls: Call[]) => unknown[];
+  /** How often a call is sent by itself while its row is locked. */
+  tries?: number;
+  /** An update changes a row once, so a second call for its key goes into a later statement. */
+  takesKeysOnce?: true;
+  /** It takes only calls for which this gives the same value. */
+  sharedBy?(call: Call): unknown;
 }
 
 /** Sends the store's own statements: once the tables are ready, and outside any transaction of the app's. */
@@ -45,10 +58,8 @@ export class StatementRunner {
 
   /** Sends the calls as one statement, and gives each its key's row. If one call fails it, each is sent by itself. */
   async runBatch<Call extends KeyedRow, Row extends KeyedRow>(
-    sql: string,
+    { sql, parametersOf, route, tries }: BatchStatement<Call>,
     calls: Call[],
-    parametersOf: (calls: Call[]) => unknown[],
-    route: Route,
   ): Promise<(Row | undefined | Promise<Row | undefined>)[]> {
     try {
       const rows = await this.run<Row>(sql, parametersOf(calls), route, 1);
@@ -56,7 +67,7 @@ export class StatementRunner {
       return calls.map(({ key }) => byKey.get(key));
     } catch (error) {
       if (!isContention(error) && !isBadValue(error)) throw error;
-      return calls.map(async (call) => (await this.run<Row>(sql, parametersOf([call]), route))[0]);
+      return calls.map(async (call) => (await this.run<Row>(sql, parametersOf([call]), route, tries))[0]);
     }
   }
 

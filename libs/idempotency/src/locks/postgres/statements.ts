@@ -20,13 +20,14 @@ export const SWEEP_SIZE = 1000;
 const MAX_INLINE_BYTES = 8192;
 
 export type Statements = Record<
-  | 'claim'
+  | 'create'
   | 'peek'
   | 'read'
   | 'extend'
   | 'addEntry'
   | 'finish'
   | 'remove'
+  | 'removeExpired'
   | 'evict'
   | 'takeOver'
   | 'list'
@@ -38,13 +39,9 @@ export type Statements = Record<
 
 /**
  * A record's data is the `data` of its row, followed by its owner's first `entry_count` rows in the entries table.
- * Every statement stands alone, with no session state, and is a `select`, whose rows all ORMs return alike.
+ * Every statement stands alone, with no session state. It is a `select` or an `insert`, whose rows all ORMs return alike.
  */
 export function statementsFor({ records, entries }: Names): Statements {
-  const peek = `
-    select key, owner, ${IS_LOCKED} as locked, entry_count > 0 as "hasEntries",
-      case when ${IS_LOCKED} and ${COUNTS_CHARACTERS} then substr(data, 1, ${HEAD_LENGTH}) else data end as data
-    from ${records} r where key = any($1::text[]) and ${IS_LIVE}`;
   const ownEntries = `${entries} e where e.key = r.key and e.owner = r.owner collate "C" and e.place <= r.entry_count`;
   const joined = `coalesce(string_agg(e.data, '' order by e.place), '')`;
   const deleteOrphans = (filter: string, limit: number | 'all'): string => `
@@ -58,23 +55,18 @@ export function statementsFor({ records, entries }: Names): Statements {
     select count(*)::int as count from changed`;
 
   return {
-    // Reads first, so that a replay writes nothing and waits for no row lock. Inserts in order, against deadlocks.
-    claim: `
-      with found as (${peek}), created as (
-        insert into ${records} as r (key, owner, data, locked_until, expires_at)
-        select distinct on (key) key, owner, data, ${LEASE_END}, ${EXPIRY}
-        from unnest($1::text[], $2::text[], $5::text[]) as wanted (key, owner, data)
-        where key not in (select key from found) and ${WRITE_SETTINGS}
-        order by key
-        on conflict (key) do update
-        set owner = excluded.owner, data = excluded.data, locked_until = excluded.locked_until,
-          expires_at = excluded.expires_at, claimed_at = default, entry_count = 0, is_released = false
-        where not ${IS_LIVE}
-        returning key, owner
-      )
-      select * from found union all select key, owner, true, false, null from created`,
+    // Locks no row that exists, so that a replay writes nothing. Inserts in order, against deadlocks.
+    create: `
+      insert into ${records} (key, owner, data, locked_until, expires_at)
+      select *, ${LEASE_END}, ${EXPIRY} from unnest($1::text[], $2::text[], $5::text[]) as wanted (key, owner, data)
+      where ${WRITE_SETTINGS} order by key
+      on conflict (key) do nothing
+      returning key, owner`,
 
-    peek,
+    peek: `
+      select key, owner, ${IS_LOCKED} as locked, entry_count > 0 as "hasEntries",
+        case when ${IS_LOCKED} and ${COUNTS_CHARACTERS} then substr(data, 1, ${HEAD_LENGTH}) else data end as data
+      from ${records} r where key = any($1::text[]) and ${IS_LIVE}`,
 
     read: `
       select key, owner, ${IS_LOCKED} as locked, data || (select ${joined} from ${ownEntries}) as data
@@ -120,6 +112,12 @@ export function statementsFor({ records, entries }: Names): Statements {
         returning key, entry_count > 0 as "hasEntries"
       )
       select * from changed`,
+
+    removeExpired: `
+      with changed as (
+        delete from ${records} r where key = any($1::text[]) and not ${IS_LIVE} and ${WRITE_SETTINGS} returning key
+      )
+      select key from changed`,
 
     // A frozen owner's open transaction must not commit, and its locks would block the successor.
     evict: `
