@@ -21,15 +21,11 @@ export class StepGate {
   }
 
   /** Asks the store every time, since a process that was frozen cannot tell from its own clock whether it still owns the record. */
-  confirmOwner(): Promise<void> {
-    return this.journal.flush().then(
-      (isOwner) => {
-        if (!isOwner) throw this.refuse(takenOver());
-      },
-      (error: unknown) => {
-        throw this.refuse(error as HttpException);
-      },
-    );
+  async confirmOwner(): Promise<void> {
+    const isOwner = await this.journal.flush().catch((error: unknown) => {
+      throw this.refuse(error as HttpException);
+    });
+    if (!isOwner) throw this.refuse(takenOver());
   }
 
   /** Returns the refusal that counts, which is the first. */

@@ -77,8 +77,6 @@ export class StepRun {
       hasUndo: hasUndo ?? earlier?.hasUndo,
       follows: earlier ? earlier.follows : follows,
       isAfterMethodFailure: isAfterMethodFailure ?? earlier?.isAfterMethodFailure,
-      result: undefined,
-      unstorable: undefined,
     };
   }
 
@@ -94,7 +92,7 @@ export class StepRun {
       this.write({ ...(this.earlier ?? { ...this.call, state: 'withdrawn' }), last: history.tick() });
       throw error;
     }
-    return await (this.call.isTransaction ? this.runTransaction() : this.runStep());
+    return this.call.isTransaction ? this.runTransaction() : this.runStep();
   }
 
   private async runStep(): Promise<StepCall> {
@@ -150,14 +148,13 @@ export class StepRun {
 
   private work(argument: unknown, transaction?: Scope['transaction']): unknown {
     const { scope, work } = this.request;
-    const inside: Scope = {
-      operation: scope.operation,
+    const steps = [...scope.steps, scopeNameOf(this.request)];
+    const inside = {
+      ...scope,
       effects: this.effects,
-      steps: [...scope.steps, scopeNameOf(this.request)],
-      isInMethod: scope.isInMethod,
-      isInUndo: this.call.isUndo ?? scope.isInUndo,
+      steps,
       transaction,
-      outer: scope.outer,
+      isInUndo: this.call.isUndo ?? scope.isInUndo,
     };
     // A lazy query starts when it is awaited, which has to happen in the step's scope too.
     return inScope(inside, async () => await work(argument as never));
@@ -165,8 +162,7 @@ export class StepRun {
 
   private finish(value: unknown): StepCall {
     const { history } = this.context;
-    const { result, unstorable } = endedWith(value, history);
-    return { ...this.call, state: 'finished', last: history.tick(), result, unstorable };
+    return { ...this.call, state: 'finished', last: history.tick(), ...endedWith(value, history) };
   }
 
   private async fail(error: unknown, risk: StepCall['risk']): Promise<never> {
