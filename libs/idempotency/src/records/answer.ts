@@ -30,7 +30,7 @@ export function exceeds(body: string | Buffer, maxBytes: number): boolean {
 
 /** The digest of the caller's traits is kept as the name of a header with no values, which 0.1.0 reads and does not send. */
 const TRAITS_HEADER = 'by-';
-const TRAITS_FIELD = /[{,]"by-([\w-]*)":\[\]\}$/;
+const TRAITS_FIELD = new RegExp(String.raw`[{,]"${TRAITS_HEADER}([\w-]*)":\[\]\}$`);
 
 /** Three lines: status, body encoding and type; headers; body. The usual type and no headers take no space. */
 export function encodeAnswer({ status, type, headers, body }: Answer, traits?: string): string {

@@ -1,3 +1,4 @@
+import { within } from '../within.js';
 import type { BatchStatement, KeyedRow, StatementRunner } from './statement-runner.js';
 
 const MAX_CALLS = 128;
@@ -51,13 +52,7 @@ export class BatchQueue<Call extends BatchCall, Row extends KeyedRow> {
 
   private async occupy(sent: Promise<void>): Promise<void> {
     this.underWay++;
-    await new Promise<void>((resolve) => {
-      const timer = setTimeout(resolve, MAX_WAIT);
-      void sent.then(() => {
-        clearTimeout(timer);
-        resolve();
-      });
-    });
+    await within(MAX_WAIT, sent).catch(() => {});
     this.underWay--;
     if (this.waiting.length > 0) setImmediate(this.sendWaiting);
   }

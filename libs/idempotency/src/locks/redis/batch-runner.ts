@@ -1,10 +1,10 @@
 import { performance } from 'node:perf_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { within } from '../within.js';
 import type { FailoverWatch } from './failover-watch.js';
 import type { PrimaryFinder } from './primary-finder.js';
 import { type Call, errorIn, isEnding, needsReplicas, type Result, resultOf } from './record-call.js';
 import { RECORD_SCRIPT, type Reply } from './record-script.js';
-import { within } from './redis-connection.js';
 import { GRACE_TIME, type ReplicaSet } from './replica-set.js';
 import { WAIT_TIME } from './replica-wait.js';
 

@@ -1,5 +1,6 @@
 import { logger } from '../../logger.js';
-import { type OwnConnection, type RedisConnection, within } from './redis-connection.js';
+import { within } from '../within.js';
+import type { OwnConnection, RedisConnection } from './redis-connection.js';
 import { askPrimaries, askReplication } from './server-info.js';
 
 /**

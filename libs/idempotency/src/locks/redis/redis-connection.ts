@@ -21,12 +21,3 @@ export interface RedisConnection {
 export interface OwnConnection extends RedisConnection {
   close(): void;
 }
-
-/** Rejects if Redis has not answered in time. Clients wait without a limit for a server that is frozen or gone. */
-export function within<Result>(milliseconds: number, call: Promise<Result>): Promise<Result> {
-  return new Promise((resolve, reject) => {
-    const timer = setTimeout(() => reject(new Error(`Redis did not answer in ${milliseconds} ms`)), milliseconds);
-    void call.then(resolve, reject).finally(() => clearTimeout(timer));
-    timer.unref();
-  });
-}

@@ -1,4 +1,5 @@
-import { type OwnConnection, within } from './redis-connection.js';
+import { within } from '../within.js';
+import type { OwnConnection } from './redis-connection.js';
 
 /** A replica that is further behind than this counts as lost. */
 export const WAIT_TIME = 2000;

@@ -1,4 +1,5 @@
-import { type RedisConnection, within } from './redis-connection.js';
+import { within } from '../within.js';
+import type { RedisConnection } from './redis-connection.js';
 import { askInfo, field } from './server-info.js';
 
 const ANSWER_TIME = 2000;

@@ -1,5 +1,6 @@
 import { messageOf } from '../../errors.js';
-import { type RedisConnection, within } from './redis-connection.js';
+import { within } from '../within.js';
+import type { RedisConnection } from './redis-connection.js';
 
 const ANSWER_TIME = 2000;
 /** Once a primary has sent this much, a replica at offset 0 is one that is still loading its first copy. */
