@@ -114,14 +114,18 @@ describe.skipIf(!urls.postgres)('writes on PostgreSQL', () => {
   });
 
   it.each(["update % set data = 'two'", 'delete from %', 'select from % for update'])(
-    'shows a claim its record, and creates the others, while a transaction has run: %s',
+    'shows claims their record, and creates the others, in three statements after an open: %s',
     async (statement) => {
-      const { store, table, admin } = await start();
+      // Like an ORM, it hides the server's error code.
+      const intercept = vi.fn((_sql, send) => send().catch((cause) => Promise.reject(new Error('failed', { cause }))));
+      const { store, table, admin } = await start({ intercept });
       const client = await admin.connect();
       onTestFinished(() => client.release(true));
       await client.query(`begin; ${statement.replace('%', table)}`);
-      const found = await Promise.all(['k', 'new'].map((key) => store.claim(key, lock('b'), 'x')));
-      expect(found).toEqual([{ owner: 'a', locked: true, data: 'one' }, undefined]);
+      intercept.mockClear();
+      const found = await times(7, (index) => store.claim(index < 5 ? 'k' : `new${index}`, lock(`o${index}`), 'x'));
+      expect(found).toEqual([...Array(5).fill({ owner: 'a', locked: true, data: 'one' }), undefined, undefined]);
+      expect(intercept.mock.calls.length).toBeLessThanOrEqual(3);
     },
   );
 

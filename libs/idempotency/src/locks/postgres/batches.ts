@@ -1,7 +1,7 @@
 import type { Lock, LockRecord } from '../lock.service.js';
 import { BatchQueue } from './batch-queue.js';
 import { interval, lockParameters, renewalParameters } from './intervals.js';
-import type { KeyedRow, StatementRunner } from './statement-runner.js';
+import type { BatchStatement, KeyedRow, StatementRunner } from './statement-runner.js';
 import type { Statements } from './statements.js';
 
 interface Write extends Lock {
@@ -10,6 +10,11 @@ interface Write extends Lock {
 }
 
 type Finish = Omit<Write, 'lease'>;
+
+interface InsertedRow extends KeyedRow {
+  /** Tells which of the calls for one key has won. */
+  owner: string;
+}
 
 export interface ChangedRow extends KeyedRow {
   /** The record may have rows in the entries table. */
@@ -20,31 +25,32 @@ export interface RecordRow extends ChangedRow, LockRecord {}
 
 /** The statements that serve many calls at once, each with a queue of its own. */
 export interface Batches {
-  create: BatchQueue<Write, KeyedRow & { owner: string }>;
+  insert: BatchQueue<Write, InsertedRow>;
+  insertOverExpired: BatchQueue<Write, InsertedRow>;
   peek: BatchQueue<KeyedRow, RecordRow>;
   read: BatchQueue<KeyedRow, RecordRow>;
   extend: BatchQueue<Write, KeyedRow>;
   finish: BatchQueue<Finish, ChangedRow>;
-  removeExpired: BatchQueue<KeyedRow, KeyedRow>;
   dropEntries: BatchQueue<KeyedRow, KeyedRow>;
 }
 
 export function batchesFor(runner: StatementRunner, sql: Statements): Batches {
   const byKey = <Row extends KeyedRow>(statement: string): BatchQueue<KeyedRow, Row> =>
     new BatchQueue(runner, { sql: statement, route: 'query', parametersOf: (calls) => [keysOf(calls)] });
+  const inserting = (statement: string): BatchStatement<Write> => ({
+    sql: statement,
+    route: 'query',
+    sharedBy: timesOf,
+    parametersOf: (calls) => [
+      keysOf(calls),
+      calls.map(({ owner }) => owner),
+      ...lockParameters(calls[0]!),
+      calls.map(({ text }) => text),
+    ],
+  });
   return {
-    create: new BatchQueue(runner, {
-      sql: sql.create,
-      route: 'query',
-      tries: 1,
-      sharedBy: timesOf,
-      parametersOf: (calls) => [
-        keysOf(calls),
-        calls.map(({ owner }) => owner),
-        ...lockParameters(calls[0]!),
-        calls.map(({ text }) => text),
-      ],
-    }),
+    insert: new BatchQueue(runner, { ...inserting(sql.insert), failsWhole: true }),
+    insertOverExpired: new BatchQueue(runner, inserting(sql.insertOverExpired)),
     peek: byKey(sql.peek),
     read: byKey(sql.read),
     extend: new BatchQueue(runner, {
@@ -61,7 +67,6 @@ export function batchesFor(runner: StatementRunner, sql: Statements): Batches {
       sharedBy: ({ ttl }) => ttl,
       parametersOf: (calls) => [keysOf(calls), textsOf(calls), interval(calls[0]!.ttl)],
     }),
-    removeExpired: byKey(sql.removeExpired),
     dropEntries: byKey(sql.dropEntries),
   };
 }

@@ -10,14 +10,16 @@ import {
   type UnfinishedRecord,
 } from '../lock.service.js';
 import { type Batches, batchesFor, type ChangedRow, type RecordRow } from './batches.js';
-import { isConnectionFailure, isContention } from './failures.js';
+import { isConnectionFailure } from './failures.js';
 import { lockParameters, renewalParameters } from './intervals.js';
 import { poolAdapter, type PostgresAdapter, type PostgresPool } from './postgres-adapter.js';
 import { PostgresTransactions, type Reservation } from './postgres-transactions.js';
 import { namesOf } from './schema.js';
-import { MAX_TRIES, StatementRunner } from './statement-runner.js';
+import { StatementRunner } from './statement-runner.js';
 import { type Statements, statementsFor } from './statements.js';
 import { Sweeper } from './sweeper.js';
+
+const MAX_CLAIM_ROUNDS = 100;
 
 export interface PostgresLockOptions {
   /** May name a schema. Default: `idempotency_records`. */
@@ -56,15 +58,22 @@ export class PostgresLockService<Transaction = unknown> extends LockService {
     this.transactions = new PostgresTransactions(database, this.runner, names, (held) => this.addEntry(held, null));
   }
 
-  /** Most keys are new, and a plain insert costs the server far less than a statement that also reads. */
-  async claim(key: string, lock: Lock, data: string): Promise<LockRecord | undefined> {
-    for (let tries = 0; tries < MAX_TRIES; tries++) {
-      if (await this.create(key, lock, data)) return undefined;
+  async claim(key: string, { owner, lease, ttl }: Lock, data: string): Promise<LockRecord | undefined> {
+    const call = { key, owner, lease, ttl, text: data };
+    // Most keys are new, and a plain insert costs the server far less than a statement that also reads.
+    try {
+      if ((await this.batches.insert.add(call))?.owner === owner) return undefined;
+    } catch (error) {
+      // One locked row fails the whole batch. Reading sorts out the calls that need no insert.
+      if (isConnectionFailure(error)) throw error;
+    }
+    // Rivals may create and remove the record between any two statements.
+    for (let round = 0; round < MAX_CLAIM_ROUNDS; round++) {
       const record = await this.peek(key);
       if (record) return record;
-      await this.batches.removeExpired.add({ key });
+      if ((await this.batches.insertOverExpired.add(call))?.owner === owner) return undefined;
     }
-    throw new Error('PostgreSQL neither creates a record nor shows one. An open transaction may hold its key.');
+    throw new Error('PostgreSQL neither creates a record nor shows one. Its reads must not go to a replica.');
   }
 
   async read(key: string): Promise<LockRecord | undefined> {
@@ -129,16 +138,6 @@ export class PostgresLockService<Transaction = unknown> extends LockService {
     this.sweeper.stop();
     this.runner.migration.stop();
     await this.database.close?.();
-  }
-
-  private async create(key: string, { owner, lease, ttl }: Lock, data: string): Promise<boolean> {
-    try {
-      return (await this.batches.create.add({ key, owner, lease, ttl, text: data }))?.owner === owner;
-    } catch (error) {
-      // An open transaction has written the row, which can still be read.
-      if (isContention(error)) return false;
-      throw error;
-    }
   }
 
   /** Few records need the entries table, so the frequent statements leave it out. */

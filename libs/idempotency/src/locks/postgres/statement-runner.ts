@@ -4,7 +4,7 @@ import { Migration } from './migration.js';
 import type { PostgresAdapter } from './postgres-adapter.js';
 import type { Names } from './schema.js';
 
-export const MAX_TRIES = 100;
+const MAX_TRIES = 100;
 
 /** Which of the adapter's methods sends a statement. */
 export type Route = 'query' | 'urgentQuery' | 'slowQuery';
@@ -18,8 +18,8 @@ export interface BatchStatement<Call> {
   sql: string;
   route: Route;
   parametersOf: (calls: Call[]) => unknown[];
-  /** How often a call is sent by itself while its row is locked. */
-  tries?: number;
+  /** Its calls are not sent again one by one, since their callers have another way. */
+  failsWhole?: true;
   /** An update changes a row once, so a second call for its key goes into a later statement. */
   takesKeysOnce?: true;
   /** It takes only calls for which this gives the same value. */
@@ -58,7 +58,7 @@ export class StatementRunner {
 
   /** Sends the calls as one statement, and gives each its key's row. If one call fails it, each is sent by itself. */
   async runBatch<Call extends KeyedRow, Row extends KeyedRow>(
-    { sql, parametersOf, route, tries }: BatchStatement<Call>,
+    { sql, parametersOf, route, failsWhole }: BatchStatement<Call>,
     calls: Call[],
   ): Promise<(Row | undefined | Promise<Row | undefined>)[]> {
     try {
@@ -66,8 +66,8 @@ export class StatementRunner {
       const byKey = new Map(rows.map((row) => [row.key, row]));
       return calls.map(({ key }) => byKey.get(key));
     } catch (error) {
-      if (!isContention(error) && !isBadValue(error)) throw error;
-      return calls.map(async (call) => (await this.run<Row>(sql, parametersOf([call]), route, tries))[0]);
+      if (failsWhole || !(isContention(error) || isBadValue(error))) throw error;
+      return calls.map(async (call) => (await this.run<Row>(sql, parametersOf([call]), route))[0]);
     }
   }
 

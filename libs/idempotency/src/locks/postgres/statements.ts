@@ -20,14 +20,14 @@ export const SWEEP_SIZE = 1000;
 const MAX_INLINE_BYTES = 8192;
 
 export type Statements = Record<
-  | 'create'
+  | 'insert'
+  | 'insertOverExpired'
   | 'peek'
   | 'read'
   | 'extend'
   | 'addEntry'
   | 'finish'
   | 'remove'
-  | 'removeExpired'
   | 'evict'
   | 'takeOver'
   | 'list'
@@ -42,6 +42,12 @@ export type Statements = Record<
  * Every statement stands alone, with no session state. It is a `select` or an `insert`, whose rows all ORMs return alike.
  */
 export function statementsFor({ records, entries }: Names): Statements {
+  // Takes one of the calls for each key, and the keys in order, against deadlocks.
+  const insert = `
+    insert into ${records} as r (key, owner, data, locked_until, expires_at)
+    select distinct on (key) *, ${LEASE_END}, ${EXPIRY}
+    from unnest($1::text[], $2::text[], $5::text[]) as wanted (key, owner, data)
+    where ${WRITE_SETTINGS} order by key`;
   const ownEntries = `${entries} e where e.key = r.key and e.owner = r.owner collate "C" and e.place <= r.entry_count`;
   const joined = `coalesce(string_agg(e.data, '' order by e.place), '')`;
   const deleteOrphans = (filter: string, limit: number | 'all'): string => `
@@ -55,12 +61,14 @@ export function statementsFor({ records, entries }: Names): Statements {
     select count(*)::int as count from changed`;
 
   return {
-    // Locks no row that exists, so that a replay writes nothing. Inserts in order, against deadlocks.
-    create: `
-      insert into ${records} (key, owner, data, locked_until, expires_at)
-      select *, ${LEASE_END}, ${EXPIRY} from unnest($1::text[], $2::text[], $5::text[]) as wanted (key, owner, data)
-      where ${WRITE_SETTINGS} order by key
-      on conflict (key) do nothing
+    // Writes nothing for a key that has a row, but waits for a transaction that has changed that row.
+    insert: `${insert} on conflict (key) do nothing returning key, owner`,
+
+    insertOverExpired: `${insert}
+      on conflict (key) do update
+      set owner = excluded.owner, data = excluded.data, locked_until = excluded.locked_until,
+        expires_at = excluded.expires_at, claimed_at = default, entry_count = 0, is_released = false
+      where not ${IS_LIVE}
       returning key, owner`,
 
     peek: `
@@ -112,12 +120,6 @@ export function statementsFor({ records, entries }: Names): Statements {
         returning key, entry_count > 0 as "hasEntries"
       )
       select * from changed`,
-
-    removeExpired: `
-      with changed as (
-        delete from ${records} r where key = any($1::text[]) and not ${IS_LIVE} and ${WRITE_SETTINGS} returning key
-      )
-      select key from changed`,
 
     // A frozen owner's open transaction must not commit, and its locks would block the successor.
     evict: `
