@@ -30,7 +30,7 @@ export interface Call {
   /** It needs no protection, as a GET to an `@All()` route. */
   readonly isExempt?: boolean;
   /** Whatever has to be waited for before the call is read. */
-  ready?(): Promise<unknown>;
+  ready?(): Promise<unknown> | undefined;
   route(): string;
   suppliedKey(): unknown;
   /** Nothing where callers cannot be told apart. */

@@ -32,7 +32,7 @@ export function transactionStatementsFor({ records, entries }: Names): Transacti
     switchSettings: `select ${SETTINGS}, ${applySettings('$1', '$2')}`,
 
     // Unlike an update, an upsert takes no predicate lock. If the reserved row is gone, it inserts a null.
-    // A claim over an expired record leaves that row, hence `$7`. The work's own settings come back for its deferred triggers.
+    // A claim over an expired record leaves the reserved row, hence `$7`. The work's own settings come back for its deferred triggers.
     leave: `
       with filled as (
         insert into ${entries} as e (key, owner, place) values ($1::text, $2::text, $3::text::int)

@@ -33,8 +33,9 @@ class HttpCall implements Call {
     return READS.includes(this.request.method) && !this.httpRoute.traits.coversReads;
   }
 
-  ready(): Promise<void> {
-    return endOfTurn();
+  /** On Fastify, a request with the key header has waited in a hook. */
+  ready(): Promise<void> | undefined {
+    return isExpress(this.request) || this.httpRoute.settings.key ? endOfTurn() : undefined;
   }
 
   /** A HEAD runs the handler of a GET, so the two share a record. */
