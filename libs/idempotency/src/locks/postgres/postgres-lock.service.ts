@@ -83,7 +83,9 @@ export class PostgresLockService<Transaction = unknown> extends LockService {
 
   override async peek(key: string): Promise<LockRecord | undefined> {
     const row = await this.batches.peek.add({ key });
-    return row && this.withEntries(row);
+    // Few records need the entries table, so the frequent statement leaves it out.
+    if (row?.hasEntries && !row.locked && row.owner !== '') return this.read(key);
+    return row && recordOf(row);
   }
 
   async extend(key: string, lock: Lock, entry: string): Promise<boolean> {
@@ -138,11 +140,6 @@ export class PostgresLockService<Transaction = unknown> extends LockService {
     this.sweeper.stop();
     this.runner.migration.stop();
     await this.database.close?.();
-  }
-
-  /** Few records need the entries table, so the frequent statements leave it out. */
-  private withEntries(row: RecordRow): LockRecord | Promise<LockRecord | undefined> {
-    return row.hasEntries && !row.locked && row.owner !== '' ? this.read(row.key) : recordOf(row);
   }
 
   private async addEntry({ key, lock }: HeldRecord, entry: string | null): Promise<Reservation | undefined> {
