@@ -17,10 +17,9 @@ const PAGE_SIZE = 64;
 const MARK_LEASE = 1;
 /**
  * When a record was abandoned. The mark comes first, then the alert, then a plan with no review. So a record that
- * ends in an old stamp, and still comes up for review, may never have been reported.
+ * has an old stamp, and still comes up for review, may never have been reported.
  */
-const STAMP = /\n~at (\d+)$/;
-const STAMP_LENGTH = 32;
+const STAMP = /\n~at (\d+)/;
 
 /** Reads the records that their owners have left, and gives each its plan. The store keeps it, so no work is repeated. */
 export class Reviewer {
@@ -114,7 +113,7 @@ export class Reviewer {
 }
 
 function stampOf({ stored }: OperationRecord): number {
-  return Number(STAMP.exec(stored.data.slice(-STAMP_LENGTH))?.[1] ?? 0);
+  return Number(STAMP.exec(stored.data)?.[1] ?? 0);
 }
 
 /** An outage of the store is logged where it is met, and the next round tries again. */
