@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { HttpException, Injectable } from '@nestjs/common';
 import { CancelledError, currentOperation, Durable, InProgressError, OperatorError } from 'nestjs-idempotent';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
-import { route } from '../support/app.js';
+import { gate, route } from '../support/app.js';
 import { loseItsPatience, startJob } from '../support/bank.js';
 import { onStores } from '../support/stores.js';
 
@@ -72,6 +72,30 @@ onStores(({ create }) => {
     }
     expect([done.length, await service.list({ search: where.key })]).toEqual([3, { records: [] }]);
   });
+});
+
+it('cancels an order that went on while an open step was still at work', async () => {
+  const refund = vi.fn();
+  @Injectable()
+  class Rushed {
+    @Durable('rushed')
+    async place() {
+      const operation = currentOperation();
+      const { pass, open } = gate();
+      const quote = operation.step('quote', () => pass().then(() => Promise.reject(new Error('down'))));
+      await Promise.race([quote, sleep(5)]);
+      await operation.step('charge', () => 'ch_1', { undo: refund });
+      open();
+      await quote;
+    }
+  }
+  const { app, service, where, run } = await startJob({ options: { recovery: false }, providers: [Rushed] });
+  expect(await run(() => app.get(Rushed).place())).toMatchObject({ message: 'down' });
+
+  await service.cancel(where);
+
+  expect(refund).toHaveBeenCalledOnce();
+  expect(await run(() => 'ran')).toBeInstanceOf(CancelledError);
 });
 
 describe('downstream keys', () => {

@@ -1,5 +1,8 @@
 import { isOutcomeUnknown, messageOf } from '../errors.js';
 import { logger } from '../logger.js';
+import { downstreamKey } from '../records/downstream-key.js';
+import { endedWith } from '../records/ended.js';
+import { type StoredResult, storeResult } from '../records/result.js';
 import { DOUBTS, isInDoubt, mayHaveHappened, type Step } from '../records/step.js';
 import { storeError } from '../records/stored-error.js';
 import { isFinalStatus } from '../settings.js';
@@ -19,6 +22,36 @@ interface Try {
   readonly effects: Effects;
   readonly earlier: Step | undefined;
   readonly step: Step;
+}
+
+/** The entry with which a try begins. A step keeps its key and what its earlier tries have left. */
+export function announcementOf({ history, journal }: StepContext, request: StepRequest, delay: number): Step {
+  const { name, isUndo, kind, frame, options, patches, isAfterMethodFailure } = request;
+  const [earlier, now] = [history.get(request), history.tick()];
+  return {
+    name,
+    isUndo,
+    key: earlier?.key ?? downstreamKey(journal.address, request, journal.profile),
+    state: 'running',
+    doubts: earlier?.doubts,
+    first: earlier?.first ?? now,
+    last: now,
+    startedAt: earlier?.startedAt ?? Date.now(),
+    delay: earlier?.delay ?? delay,
+    parent: frame.path[0],
+    isInMethod: frame.method ? true : undefined,
+    isTransaction: kind !== 'step' || undefined,
+    hasUndo: options.undo ? true : earlier?.hasUndo,
+    patches: earlier?.patches ?? patches,
+    isAfterMethodFailure: isAfterMethodFailure ?? earlier?.isAfterMethodFailure,
+    result: undefined,
+  };
+}
+
+export function judgeReturn(seen: Try, value: unknown): Step {
+  const step = judgeTry(seen, 'returned');
+  const store = (): StoredResult => storeResult(value);
+  return step.state === 'finished' ? Object.assign(step, endedWith(store, seen.context.history)) : step;
 }
 
 /** Whether the step's work has thrown a final failure. */

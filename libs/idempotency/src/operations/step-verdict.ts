@@ -40,22 +40,23 @@ export interface StepRule {
   readonly step?: readonly StepState[];
   readonly when?: Exclude<keyof StepFacts, 'step'>;
   readonly verdict: StepVerdict;
+  /** Goes into the log where the attempt is refused, after the name of the other step if it is about one. */
   readonly reason: string;
 }
 
 /** The first rule that fits applies. */
 // prettier-ignore
 export const STEP_RULES: readonly StepRule[] = [
-  { when: 'isNameInUse', verdict: 'fail', reason: "it would get another step's result" },
+  { when: 'isNameInUse', verdict: 'fail', reason: "its name is used twice in one run, and it would get another step's result" },
   { step: ['ended'], verdict: 'replay', reason: 'a step that has ended never runs again' },
 
   { when: 'isStopped', verdict: 'reject', reason: 'the operation must not go forward' },
   { step: ['new', 'open'], when: 'isCallerDone', verdict: 'reject', reason: 'nobody would hear of its effect' },
-  { step: ['new'], when: 'isOtherOpen', verdict: 'fail', reason: 'it may be a fallback for a step that will run again' },
+  { step: ['new'], when: 'isOtherOpen', verdict: 'fail', reason: 'has thrown and will run again, so no fallback may follow. If its failure is for good, say so with "isFinal"' },
 
-  { when: 'isPastLost', verdict: 'unknown', reason: 'this run takes another path than an earlier attempt' },
+  { when: 'isPastLost', verdict: 'unknown', reason: 'of an earlier attempt was not asked for, so this run takes another path' },
   { when: 'isPastUnmet', verdict: 'wait', reason: 'this run may yet take another path' },
-  { step: ['doubt'], when: 'isTooOld', verdict: 'unknown', reason: 'the service may have forgotten its key' },
+  { step: ['doubt'], when: 'isTooOld', verdict: 'unknown', reason: 'it is in doubt for longer than "resumeWithin", and the service may have forgotten its key' },
   { verdict: 'run', reason: 'it has not happened, or its key makes a repeat harmless' },
 ];
 

@@ -1,4 +1,7 @@
+import { isFinalByDefault, isFinalStatus, type Settings } from '../settings.js';
 import type { StoredResult } from './result.js';
+
+const ERROR_STATUSES = Array.from({ length: 300 }, (_, index) => 300 + index);
 
 /** The call of a durable method, with all that another instance needs to repeat it. */
 export interface MethodCall {
@@ -25,4 +28,18 @@ export interface Trial {
   readonly othersWorked: boolean;
   /** A process had died under it before, and no other such operation ran beside it, so a crash is its own. */
   readonly isSuspect: boolean;
+}
+
+export function methodCall(name: string, args: StoredResult, given: Settings, context: unknown): MethodCall {
+  const { lease, maxRunTime, resumeWithin, storeIf } = given;
+  // A function cannot be stored, so the record holds its answers.
+  const finalStatuses =
+    storeIf === isFinalByDefault ? undefined : ERROR_STATUSES.filter((status) => isFinalStatus(given, status));
+  return { name, args, settings: { lease, maxRunTime, resumeWithin }, finalStatuses, context, recoveries: 0 };
+}
+
+/** The settings of the route that made the call, for a run with no request. */
+export function settingsOf({ settings, finalStatuses }: MethodCall): Partial<Settings> {
+  const storeIf = finalStatuses ? (status: number): boolean => finalStatuses.includes(status) : isFinalByDefault;
+  return { ...settings, storeIf, resumable: true, atomic: false };
 }

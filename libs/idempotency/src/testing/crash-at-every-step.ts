@@ -134,7 +134,8 @@ function textOf(end: Trial['end'], observed: unknown): string {
 function isLeftToOperator({ end, operation }: Trial, outcomes: Trial[]): boolean {
   const failsForGood = (step: Step): boolean =>
     outcomes.some((outcome) => outcome.operation?.workflow?.history.get(step)?.state === 'failed');
-  return 'error' in end && operation?.workflow?.history.inDoubt().some(failsForGood) === true;
+  const workflow = operation?.workflow;
+  return 'error' in end && workflow?.history.inDoubtIn(workflow.root).some(failsForGood) === true;
 }
 
 function describeFault({ point, operation, text }: Trial, expected: Trial): string {

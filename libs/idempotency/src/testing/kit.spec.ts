@@ -132,7 +132,7 @@ describe('crashAtEveryStep passes', () => {
         return { run: order(() => false), resume: order(isNew), observe: () => [...sent.values()] };
       });
     expect((await deploy((operation) => operation.patched('fraud'))).crashPoints).toHaveLength(4);
-    await expect(deploy(() => true)).rejects.toThrow(/"fraud" would start.*patched\(\)/);
+    await expect(deploy(() => true)).rejects.toThrow(/"fraud" did not start.*patched\(\)/);
   });
 
   it('code whose catch block a real crash would not run', async () => {

@@ -1,10 +1,9 @@
 import { InProgressError, isCancelled, isOutcomeUnknown } from '../../errors.js';
 import { logger } from '../../logger.js';
-import type { MethodCall } from '../../records/method-call.js';
+import { type MethodCall, settingsOf } from '../../records/method-call.js';
 import type { Progress } from '../../records/progress.js';
 import type { OperationRecord } from '../../records/record.js';
 import { restoreDeclared } from '../../records/result.js';
-import { isFinalByDefault, type Settings } from '../../settings.js';
 import { withContext, withNoContext } from '../app-context.js';
 import { Attempt, MIN_UNFINISHED_TTL } from '../attempt.js';
 import type { Coordinator } from '../coordinator.js';
@@ -87,9 +86,4 @@ export class Resumer {
     logger.log(`The durable method of ${attempt.toString()} ${end} in the background.`);
     publish('recovered', attempt);
   }
-}
-
-function settingsOf({ settings, finalStatuses }: MethodCall): Partial<Settings> {
-  const storeIf = finalStatuses ? (status: number): boolean => finalStatuses.includes(status) : isFinalByDefault;
-  return { ...settings, storeIf, resumable: true, atomic: false };
 }

@@ -1,3 +1,4 @@
+import type { StepName } from '../../records/step.js';
 import type { Settings } from '../../settings.js';
 import type { Effects } from '../effects/effects.js';
 import type { Journal } from '../journal.js';
@@ -21,9 +22,7 @@ export interface StepContext {
   readonly effects: Effects;
 }
 
-export interface StepRequest {
-  readonly name: string;
-  readonly isUndo?: true;
+export interface StepRequest extends StepName {
   /** `atomic` is the transaction around a whole handler. */
   readonly kind: 'step' | 'transaction' | 'atomic';
   readonly work: (key: string, db: unknown) => unknown;

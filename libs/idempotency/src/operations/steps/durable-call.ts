@@ -1,21 +1,18 @@
 import { isCancelled, stuck } from '../../errors.js';
-import type { MethodCall } from '../../records/method-call.js';
+import { endedWith, resultOf } from '../../records/ended.js';
+import { type MethodCall, methodCall } from '../../records/method-call.js';
 import type { Progress } from '../../records/progress.js';
 import { restoreDeclared, storeArguments, storeMethodResult } from '../../records/result.js';
 import type { Ended } from '../../records/step.js';
 import { restoreError, storeError } from '../../records/stored-error.js';
-import { isFinalByDefault, isFinalStatus, type Settings } from '../../settings.js';
 import { captureContext } from '../app-context.js';
 import { isFinalFailure } from '../final-failure.js';
 import { inScope, type Scope } from '../scope.js';
 import type { StepContext } from './context.js';
-import { endedWith, resultOf } from '../../records/ended.js';
 import { Frame } from './frame.js';
 import { calledTooLate } from './gate.js';
 import type { Steps } from './steps.js';
 import type { Undo } from './undo.js';
-
-const ERROR_STATUSES = Array.from({ length: 300 }, (_, index) => 300 + index);
 
 /** To its handler, the method is a step at work. */
 const COUNTS = ['working', 'calls'] as const;
@@ -43,7 +40,11 @@ export class DurableCall {
     const { gate, history, past, settings } = this.context;
     this.assertAllowed(name, caller);
     this.phase = 'called';
-    if (this.method && this.method.name !== name && (this.end || history.some(({ isInMethod }) => !!isInMethod))) {
+    if (
+      this.method &&
+      this.method.name !== name &&
+      (this.end || history.all().some(({ isInMethod }) => !!isInMethod))
+    ) {
       const [now, then] = [name, this.method.name].map((each) => JSON.stringify(each));
       throw gate.refuse(stuck(`durable method ${now} would start, but an earlier attempt called ${then}`));
     }
@@ -74,25 +75,17 @@ export class DurableCall {
 
   private announce(name: string, args: unknown[], caller: Frame): void {
     const { gate, journal, history, settings } = this.context;
-    const { lease, maxRunTime, resumeWithin, classes } = settings;
     if (gate.refusal ?? gate.finalFailure) throw gate.refusal ?? gate.finalFailure!.error;
     if (caller.closure) throw calledTooLate();
-    const { result, unstorable } = endedWith(() => storeArguments(args, classes), history);
+    const { result, unstorable } = endedWith(() => storeArguments(args, settings.classes), history);
     if (!result)
       throw new TypeError(`The arguments of the durable method ${JSON.stringify(name)} cannot be kept: ${unstorable}`);
-    this.method = {
-      name,
-      args: result,
-      settings: { lease, maxRunTime, resumeWithin },
-      finalStatuses: finalStatusesOf(settings),
-      context: captureContext(settings),
-      recoveries: 0,
-    };
+    this.method = methodCall(name, result, settings, captureContext(settings));
     journal.append('method', this.method);
   }
 
   private async run(body: Body, outer: Scope, frame: Frame): Promise<void> {
-    const { gate, history, settings } = this.context;
+    const { gate, history, journal, settings } = this.context;
     const scope: Scope = { ...outer, frame };
     let result: unknown;
     try {
@@ -107,10 +100,10 @@ export class DurableCall {
       const error = await this.undo.after(thrown, frame, scope);
       if (gate.refusal || !isFinalFailure(error, settings, frame.verdicts)) this.phase = 'stuck';
       else this.record({ error: storeError(frame.judged(error), settings.classes) });
-      if (this.phase === 'stuck') this.context.journal.successes?.note(frame.method!, undefined, false);
+      if (this.phase === 'stuck') journal.successes?.note(frame.method!, undefined, false);
       throw error;
     }
-    this.context.journal.successes?.note(frame.method!, undefined, true);
+    journal.successes?.note(frame.method!, undefined, true);
     this.record(endedWith(() => storeMethodResult(result, settings.classes), history));
   }
 
@@ -121,11 +114,4 @@ export class DurableCall {
     this.context.past.excuse(({ isInMethod }) => isInMethod === true);
     this.context.journal.append('methodEnd', (this.end = end));
   }
-}
-
-/** A function cannot be stored, so the record holds its answers. */
-function finalStatusesOf(settings: Settings): number[] | undefined {
-  return settings.storeIf === isFinalByDefault
-    ? undefined
-    : ERROR_STATUSES.filter((status) => isFinalStatus(settings, status));
 }

@@ -50,22 +50,22 @@ export class History {
     this.parked.delete(stepId(step));
   }
 
+  /** In the order in which they began. */
+  all(): Step[] {
+    return [...this.steps.values()];
+  }
+
   /** In the order in which they finished, undos included. */
   finishedSteps(): Step[] {
     return [...this.steps.values()].filter(({ state }) => state === 'finished').sort((a, b) => a.last - b.last);
   }
 
-  inDoubt(): Step[] {
-    return [...this.doubtful].map((id) => this.steps.get(id)!);
+  inDoubtIn(frame: { holds(step: Step): boolean }): Step[] {
+    return [...this.doubtful].map((id) => this.steps.get(id)!).filter((step) => frame.holds(step));
   }
 
   inside(step: StepName): Step[] {
     const ids = this.children.size > 0 && this.children.get(stepId(step));
     return ids ? [...ids].flatMap((id) => this.steps.get(id) ?? []) : [];
-  }
-
-  some(isWanted: (step: Step) => boolean): boolean {
-    for (const step of this.steps.values()) if (isWanted(step)) return true;
-    return false;
   }
 }

@@ -1,28 +1,30 @@
-import { hasEnded, mayHaveHappened, type Step, stepId } from '../../records/step.js';
+import { hasEnded, mayHaveHappened, type Step, stepId, type StepName } from '../../records/step.js';
 import type { Frame } from './frame.js';
+import type { History } from './history.js';
 
 /** The steps that earlier attempts began, and that this run has not asked for yet. */
 export class Past {
-  /** The run has waited for one of them for too long. This only ever refuses work. */
+  /** The run has waited for one of them for too long, or has been refused. This only ever refuses work. */
   isLate = false;
   /** By their parent and their id, in the order in which they last changed. */
   private readonly unasked = new Map<string | undefined, Map<string, Step>>();
-  /** Kept in the same way, but nothing waits for a step that was seen to come to nothing. */
-  private readonly untouched = new Map<string | undefined, Map<string, Step>>();
+  /** By their id. Nothing waits for a step that was seen to come to nothing. */
+  private readonly untouched = new Map<string, Step>();
   /** The ids of the undos and of the steps inside them. Only an undo can ask for those. */
   private readonly undoing = new Set<string | undefined>();
   private readonly waits = new Map<unknown, { isOver: () => boolean; promise: Promise<void>; resolve: () => void }>();
   private timer?: NodeJS.Timeout;
 
   constructor(
-    earlier: readonly Step[],
+    private readonly history: History,
     private readonly patience: number,
   ) {
+    const earlier = history.all();
     for (const step of earlier) if (step.isUndo || this.undoing.has(step.parent)) this.undoing.add(stepId(step));
-    for (const step of earlier.toSorted((a, b) => a.last - b.last)) {
+    for (const step of earlier.sort((a, b) => a.last - b.last)) {
       if (step.isUndo) continue;
-      const byParent = step.isUntouched ? this.untouched : this.unasked;
-      byParent.set(step.parent, (byParent.get(step.parent) ?? new Map()).set(stepId(step), step));
+      if (step.isUntouched) this.untouched.set(stepId(step), step);
+      else this.unasked.set(step.parent, (this.unasked.get(step.parent) ?? new Map()).set(stepId(step), step));
     }
   }
 
@@ -31,7 +33,7 @@ export class Past {
   }
 
   ask(step: Step): void {
-    this.untouched.get(step.parent)?.delete(stepId(step));
+    this.untouched.delete(stepId(step));
     if (!this.has(step)) return;
     this.remove(step);
     // Format 1 does not say which steps ran inside this one, but they all finished before it.
@@ -45,24 +47,22 @@ export class Past {
 
   /** Counts steps as asked for. */
   excuse(isExcused: (step: Step) => boolean): void {
-    for (const step of [...this.all(), ...this.allUntouched()]) if (isExcused(step)) this.ask(step);
+    for (const step of [...this.all(), ...this.untouched.values()]) if (isExcused(step)) this.ask(step);
   }
 
-  /** A step that has ended calls none of its own again. */
-  excuseInside(id: string): void {
-    for (const byParent of [this.unasked, this.untouched]) {
-      for (const step of byParent.get(id)?.values() ?? []) {
-        this.ask(step);
-        this.excuseInside(stepId(step));
-      }
+  /** A step that has ended, or may not run, calls none of its own again. */
+  excuseInside(outer: StepName): void {
+    for (const step of this.history.inside(outer)) {
+      this.ask(step);
+      this.excuseInside(step);
     }
   }
 
   /** What work waits for. A step that has begun before may have the missing ones inside it, so it looks only outwards. */
   missingBefore(frame: Frame, isNew: boolean): Step | undefined {
     if (this.unasked.size === 0) return undefined;
-    for (const step of isNew && !frame.isInUndo ? this.all() : this.around(frame)) return step;
-    return undefined;
+    const [missing] = isNew && !frame.isInUndo ? this.all() : this.around(frame);
+    return missing;
   }
 
   /** What a recorded outcome waits for: one that came about before it. */
@@ -82,11 +82,15 @@ export class Past {
     return undefined;
   }
 
+  async meet(frame: Frame): Promise<void> {
+    while (this.missingIn(frame) && !this.isLate) await this.until(frame, () => !this.missingIn(frame));
+  }
+
   /** Whether an earlier attempt went on from here without that patch. */
   wentOnWithout(patch: string): boolean {
     const ahead = [...this.all()];
     const has = ({ patches }: Step): boolean => patches?.includes(patch) === true;
-    return !ahead.some(has) && [...ahead, ...this.allUntouched()].some((step) => !has(step));
+    return !ahead.some(has) && ![...ahead, ...this.untouched.values()].every(has);
   }
 
   /** Resolves once `isOver` holds, or at `wake()`. Those who wait for the same thing give the same key, and share one check. */
@@ -111,12 +115,17 @@ export class Past {
     this.recheck(true);
   }
 
+  giveUp(): void {
+    this.isLate = true;
+    this.wake();
+  }
+
   /** It starts anew with each step that is asked for. */
   private startTimer(): void {
     if (this.unasked.size === 0) return;
     this.timer ??= setTimeout(() => {
       const longest = [...this.all()].reduce((most, { delay = 0 }) => Math.max(most, delay), 0);
-      this.timer = setTimeout(() => this.recheck((this.isLate = true)), longest);
+      this.timer = setTimeout(() => this.giveUp(), longest);
     }, this.patience);
   }
 
@@ -133,10 +142,6 @@ export class Past {
 
   private *all(): Generator<Step> {
     for (const [parent, steps] of this.unasked) if (!this.undoing.has(parent)) yield* steps.values();
-  }
-
-  private *allUntouched(): Generator<Step> {
-    for (const steps of this.untouched.values()) yield* steps.values();
   }
 
   private *around(frame: Frame): Generator<Step> {

@@ -2,12 +2,12 @@ import { performance } from 'node:perf_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { isOutcomeUnknown, notFinished, stuck, unknownBecause } from '../../errors.js';
 import { logger } from '../../logger.js';
+import { resultOf } from '../../records/ended.js';
 import { DOUBTS, hasEnded, type Step, stepId, stepLabel } from '../../records/step.js';
 import { restoreError } from '../../records/stored-error.js';
 import { HOUR } from '../../settings.js';
-import { type StepFacts, type StepRule, stepRuleFor, type StepState } from '../step-verdict.js';
+import { type StepRule, stepRuleFor, type StepState } from '../step-verdict.js';
 import type { StepContext, StepRequest } from './context.js';
-import { resultOf } from '../../records/ended.js';
 import { Frame } from './frame.js';
 import { calledTooLate } from './gate.js';
 import { StepTry } from './step-try.js';
@@ -37,12 +37,12 @@ export class Steps {
   async meetPast(frame: Frame): Promise<void> {
     const { past, gate, history } = this.context;
     past.wake();
-    while (past.missingIn(frame) && !past.isLate && !gate.isShut) await past.until(frame, () => !past.missingIn(frame));
+    await past.meet(frame);
     // The verdict follows with no pause, in which a loop could call a step in doubt again.
     while (frame.calls > 0) await frame.settled();
     // Undoing has begun with no doubt, and a step whose undo is missing fails in its turn.
     if (gate.finalFailure) return;
-    const [missing, inDoubt] = [past.missingIn(frame), history.inDoubt().find((step) => frame.holds(step))];
+    const [missing, inDoubt] = [past.missingIn(frame), history.inDoubtIn(frame)[0]];
     if (missing) gate.refuse(stuck(`it ended, but step ${quote(missing)} of an earlier attempt was not asked for`));
     else if (inDoubt && frame.path.length === 0) gate.refuse(unknownBecause(`step ${quote(inDoubt)} is in doubt`));
   }
@@ -53,15 +53,14 @@ export class Steps {
     frame.closedWith ??= calledTooLate;
     if (gate.refusal ?? gate.finalFailure) return undefined;
     this.refuseIfGivenUp(frame);
-    const isSettled =
-      frame.calls === 0 && !past.missingIn(frame) && !history.inDoubt().some((step) => frame.holds(step));
+    const isSettled = frame.calls === 0 && !past.missingIn(frame) && history.inDoubtIn(frame).length === 0;
     return isSettled || frame.working > 0 ? undefined : this.meetPast(frame);
   }
 
   /** An answer that has not waited for a step is no good, whatever that step comes to. */
   refuseIfGivenUp(frame: Frame): void {
     const { past, gate, history } = this.context;
-    const inDoubt = history.inDoubt().find((step) => frame.holds(step) && !past.has(step));
+    const inDoubt = history.inDoubtIn(frame).find((step) => !past.has(step));
     if (frame.working > 0) gate.refuseAnswer('it answered while a step was running');
     else if (inDoubt && !gate.finalFailure) gate.refuseAnswer(`it answered while step ${quote(inDoubt)} was in doubt`);
   }
@@ -90,7 +89,7 @@ export class Steps {
         frame.count('working', 1);
         step = await this.run(request);
       } else if (rule.verdict === 'replay') await this.replay(step!, frame);
-      else throw this.refusalFor(request, rule);
+      else await this.refuse(request, rule);
       return await this.resultOf(step!);
     } catch (error) {
       // A step whose result cannot be given has happened all the same, so no fallback may follow this error.
@@ -142,7 +141,15 @@ export class Steps {
     return Date.now() - step.startedAt! > limit;
   }
 
-  private refusalFor(request: StepRequest, { verdict, when }: StepRule): unknown {
+  private async refuse(request: StepRequest, rule: StepRule): Promise<never> {
+    const refusal = this.refusalFor(request, rule);
+    this.context.past.excuseInside(request);
+    // No earlier attempt had this error so soon, so it must not win a race that leads to their steps.
+    await this.context.past.meet(request.frame);
+    throw refusal;
+  }
+
+  private refusalFor(request: StepRequest, { verdict, when, reason }: StepRule): unknown {
     const { gate, past, history } = this.context;
     const { frame } = request;
     if (!frame.closedWith) frame.cutShort();
@@ -150,19 +157,11 @@ export class Steps {
       return (
         gate.refusal ?? (gate.finalFailure ? frame.judged(gate.finalFailure.error) : (frame.closure ?? calledTooLate)())
       );
-    const [step, isNew] = [`step ${quote(request)}`, this.stateOf(history.get(request)) === 'new'];
-    const reasons: Partial<Record<keyof StepFacts, () => string>> = {
-      isNameInUse: () => `the name of ${step} is used twice in one run`,
-      isOtherOpen: () =>
-        `${step} did not start, because step ${quote([...this.open.values()][0]!.step)} has thrown, and not finally. ` +
-        'If that failure is for good, say so with the option "isFinal" of that step',
-      isPastLost: () =>
-        `${step} would start, but step ${quote(past.missingBefore(frame, isNew)!)} of an earlier attempt was not asked for`,
-      isTooOld: () => `${step} is in doubt, and first began longer ago than "resumeWithin"`,
-    };
-    const reason = reasons[when!]!();
-    if (verdict === 'fail') logger.error(notFinished(reason).message);
-    return gate.refuse(verdict === 'fail' ? notFinished(reason) : stuck(reason));
+    const missing = when === 'isPastLost' && past.missingBefore(frame, this.stateOf(history.get(request)) === 'new');
+    const other = when === 'isOtherOpen' ? [...this.open.values()][0]!.step : missing;
+    const why = `step ${quote(request)} did not start, because ${other ? `step ${quote(other)} ` : ''}${reason}`;
+    if (verdict === 'fail') logger.error(notFinished(why).message);
+    return gate.refuse(verdict === 'fail' ? notFinished(why) : stuck(why));
   }
 
   private async replay(step: Step, frame: Frame): Promise<void> {
@@ -171,18 +170,13 @@ export class Steps {
       throw frame.judged(restoreError(step.error!, this.context.settings.classes), !step.isUnjudged);
   }
 
-  /** Its branch may have paused since the run began, while others were at work. */
-  private delay(): number {
-    return Math.round(performance.now() - Math.max(this.startedAt, this.lastEndedAt - MAX_HIDDEN_PAUSE));
-  }
-
   private awaitTurn(ended: Step, frame: Frame): Promise<void> {
     this.lastEndedAt = performance.now();
     frame.hasFailure ||= ended.state === 'failed';
     // What was open inside a step that has failed for good will not run again.
     if (ended.state === 'failed' && this.context.history.inside(ended).length > 0)
       for (const [id, inner] of this.open) if (inner.frame.path.includes(stepId(ended))) this.open.delete(id);
-    this.context.past.excuseInside(stepId(ended));
+    this.context.past.excuseInside(ended);
     return this.context.turns.turnOf(ended, frame);
   }
 
@@ -194,13 +188,15 @@ export class Steps {
     this.open.delete(stepId(request));
     // The steps inside the last try have to end before this one can call them.
     if (last) await last.frame.settled();
-    const attempt = new StepTry(this.context, request, this.delay());
+    // Its branch may have paused since the run began, while others were at work.
+    const paused = Math.round(performance.now() - Math.max(this.startedAt, this.lastEndedAt - MAX_HIDDEN_PAUSE));
+    const attempt = new StepTry(this.context, request, this, paused);
     // The announcement may take long enough for the service to forget the key.
     const assertInTime = (): void => {
       const rule = this.isTooOld(request, attempt.earlier) && this.ruleFor(request, attempt.earlier, false);
       if (rule && rule.verdict !== 'run') throw this.refusalFor(request, rule);
     };
-    const { error } = await attempt.run((inside) => this.meetPast(inside), assertInTime);
+    const { error } = await attempt.run(assertInTime);
     attempt.turn.free();
     const step = history.get(request);
     if (frame.method && step?.state !== 'failed')

@@ -31,17 +31,17 @@ export class Undo {
   }
 
   get couldUndo(): boolean {
-    return this.phase !== 'over' && this.context.history.some((step) => this.isUndoable(step));
+    return this.phase !== 'over' && this.context.history.all().some((step) => this.isUndoable(step));
   }
 
   /** An error has left the frame. Undoes what that or an earlier attempt calls for, and resolves to the error to go on with. */
   async after(error: unknown, frame: Frame, scope: Scope): Promise<unknown> {
     const { gate, journal, settings } = this.context;
     frame.closedWith ??= (): unknown => error;
-    if (gate.refusal || (this.phase !== 'due' && !isFinalFailure(error, settings, frame.verdicts)))
-      return gate.refusal ?? error;
+    const isFinal = !gate.refusal && isFinalFailure(error, settings, frame.verdicts);
+    if (gate.refusal || (this.phase !== 'due' && !isFinal)) return gate.refusal ?? error;
     // Code that a passing fault has kept from its steps may reach them next time.
-    const isDeliberate = isTryLater(error) || isFinalFailure(error, settings, frame.verdicts);
+    const isDeliberate = isFinal || isTryLater(error);
     await this.steps.meetPast(frame);
     if (!gate.refusal && this.phase === 'possible' && this.couldUndo) {
       // It reaches the store with the announcement of the first undo.
@@ -57,12 +57,13 @@ export class Undo {
     // They will never run again, so they hold up no undo.
     this.steps.open.clear();
     for (const step of history.finishedSteps().reverse()) {
+      const isOffered = this.offers.has(step.name);
       try {
         if (this.isUndoable(step)) await this.undo(step, frame, scope);
       } catch (cause) {
         if (gate.refusal) return gate.refusal;
         const name = JSON.stringify(step.name);
-        if (isDeliberate && !this.offers.has(step.name))
+        if (isDeliberate && !isOffered)
           return gate.refuse(stuck(`step ${name} has to be undone, but was not asked for, so its undo is not known`));
         logger.error(`Step ${name} could not be undone: ${JSON.stringify(messageOf(cause))}`);
         const message = 'The operation has failed and is not undone yet. Retry with the same key.';

@@ -15,8 +15,6 @@ import { Steps } from './steps.js';
 import { Turns } from './turns.js';
 import { Undo } from './undo.js';
 
-const NO_OPTIONS = {};
-
 /** The steps, undos and durable method of one attempt. A handler that has none gets no workflow. */
 export class Workflow implements StepContext {
   readonly history: History;
@@ -38,9 +36,9 @@ export class Workflow implements StepContext {
     progress: Progress,
   ) {
     this.history = new History(progress.steps);
-    this.past = new Past(progress.steps, settings.patience);
+    this.past = new Past(this.history, settings.patience);
     this.turns = new Turns(this.past);
-    this.gate = new Gate(journal, () => this.past.wake());
+    this.gate = new Gate(journal, () => this.past.giveUp());
     this.steps = new Steps(this);
     this.undo = new Undo(this, this.steps, progress);
     this.durable = new DurableCall(this, this.steps, this.undo, progress);
@@ -65,13 +63,13 @@ export class Workflow implements StepContext {
     name: string,
     given: (argument: never) => unknown,
     scope: Scope,
-    options: StepRequest['options'] = NO_OPTIONS,
+    options: StepRequest['options'] = {},
   ): Promise<unknown> {
     const { store } = this.journal;
     const frame = scope.frame ?? this.root;
     if (typeof name !== 'string' || name === '' || typeof given !== 'function')
       throw new TypeError('A step needs a name and a function.');
-    if (options !== NO_OPTIONS) checkStepOptions(options);
+    checkStepOptions(options);
     if (kind !== 'step' && !store.transaction)
       throw new Error(`A transaction needs PostgresLockService, and the store is ${store.constructor.name}.`);
     const fault = this.misplacement(scope, frame, options.undo !== undefined);
