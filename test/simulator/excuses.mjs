@@ -38,6 +38,26 @@ export function usesNameTwice({ steps }, { timeline }) {
   return [...steps.values()].some(({ step }) => hasFinished(step.callsItself));
 }
 
+export const REBUILT = 'an answer that the store never got was built again by patched code';
+
+/** Nothing in the record says that the old code went past a `patched()` that comes after its last step. */
+export function isRebuiltByPatch({ answers, scenario }, { isUnsaved, heard }) {
+  if (!isUnsaved || !heard) return false;
+  const isChanged = ({ name }) => heard[name] === false && answers.some((later) => later.heard?.[name] === true);
+  const index = scenario.program.findIndex((node) => node.kind === 'patch' && isChanged(node));
+  if (index < 0) return false;
+  const [patch, ...rest] = scenario.program.slice(index);
+  return ![...nodesOf([...patch.fallback, ...rest])].some(({ name }) => name in heard);
+}
+
+/** No new step starts while another is open, so a step in doubt may never get to those inside it. */
+function isHeldUpByDownStep(facts, { timeline }) {
+  const isDown = (entry) => entry.state === 'open' && stepOf(facts, entry).step.isDown;
+  const isNew = ({ kind, name }) => kind === 'step' && !timeline.some((entry) => entry.name === name);
+  const hasNewInside = (entry) => [...nodesOf(stepOf(facts, entry).step.body ?? [])].some(isNew);
+  return timeline.some(isDown) && timeline.some((entry) => entry.state === 'in doubt' && hasNewInside(entry));
+}
+
 /** Why no retry can end it. */
 export function whyStuck(facts, record, from = facts.returnedAt ?? calmAt(facts)) {
   const { scenario, ledger, faults } = facts;
@@ -49,6 +69,7 @@ export function whyStuck(facts, record, from = facts.returnedAt ?? calmAt(facts)
   if (!isSettled && hasPassedResumeWithin(facts, record, from)) return 'a step in doubt is past resumeWithin';
   if (record.timeline.some((entry) => entry.state === 'in doubt' && stepOf(facts, entry).step.isDown))
     return 'a step in doubt has a service that never works';
+  if (isHeldUpByDownStep(facts, record)) return 'an open step whose service never works holds up a new one';
   if (has(({ kind, step }) => kind === 'guard' && ledger.effectOf(step)))
     return 'a resumed run fails before it has met its past';
   if (has((node) => racesTimerWithFailure(node, record)))

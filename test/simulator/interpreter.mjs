@@ -24,12 +24,12 @@ export class Interpreter {
   }
 
   handler(operation) {
-    return this.hear(this.program, { operation, delay: this.schedule.delayOfRun() });
+    return this.hear(this.program, { operation, slowness: this.schedule.atRun() });
   }
 
   /** As recovery calls it. */
   method({ body }) {
-    return this.callMethod(body, { operation: currentOperation(), delay: this.schedule.delayOfRun() });
+    return this.callMethod(body, { operation: currentOperation(), slowness: this.schedule.atRun() });
   }
 
   callMethod(body, run) {
@@ -46,8 +46,10 @@ export class Interpreter {
     for (const node of block) await this[node.kind](node, run);
   }
 
-  pause({ ms }, { delay }) {
-    return clock.sleep(ms + delay);
+  pause({ ms }, { slowness }) {
+    // The fault is over once the last pause that it has stretched is.
+    if (slowness) slowness.until = Math.max(slowness.until, clock.now + ms + slowness.ms);
+    return clock.sleep(ms + (slowness?.ms ?? 0));
   }
 
   fail({ name }) {

@@ -1,6 +1,6 @@
 // The judge knows the scenario and what can be seen from outside: the ledger, the answers, the alerts and the list.
 // Each rule calls `expect` for what must hold. Where a documented limit lets it off, it names that limit with `excuse`.
-import { NAME_TWICE, usesNameTwice, whyLeftAlone, whyStuck } from './excuses.mjs';
+import { isRebuiltByPatch, NAME_TWICE, REBUILT, usesNameTwice, whyLeftAlone, whyStuck } from './excuses.mjs';
 import { FAILED, METHOD } from './interpreter.mjs';
 import { failsAfterEffect, nodesOf } from './program.mjs';
 import { resumeWithinOf } from './services.mjs';
@@ -153,22 +153,25 @@ const RULES = {
       if (listed) note(`answered but not saved, excused: ${whyStuck(facts, listed)}`);
       return note(`ending: ${answer.kind}`);
     }
-    const last = `the client still gets ${answers.at(-1)?.kind}: ${answers.at(-1)?.message}`;
+    // An attempt that was frozen, or that met recovery at work, may have had the last word.
+    const { kind, message } = answers.findLast((each) => each.kind !== 'in_progress') ?? answers.at(-1) ?? {};
+    const last = `the client still gets ${kind}: ${message}`;
     expect(listed, `it is not listed, and ${last}`);
     if (usesNameTwice(facts, listed)) return note(`ending: listed, and ${NAME_TWICE}`);
     expectReported(facts, listed, Infinity, note);
     const excuse = whyStuck(facts, listed);
     expect(excuse, last);
-    expect(answers.at(-1).kind === 'outcome_unknown', `it needs a person, but ${last}`);
+    expect(kind === 'outcome_unknown', `it needs a person, but ${last}`);
     note('ending: listed and reported');
     note(`excused: ${excuse}`);
   },
 };
 
-function expectReported({ alerts, answers, diedMarkingAt }, record, until, note) {
+function expectReported({ alerts, takeOvers }, record, until, note) {
   if (alerts.some(({ at }) => at <= until)) return;
-  // Recovery repeats an alert that a crash has lost, but not once another attempt has written to the record.
-  const isLost = record.isAbandoned && answers.some(({ at }) => at > diedMarkingAt && at <= until);
+  // Recovery repeats an alert that a crash has lost, but not once an attempt or an operator has taken the record over.
+  const diedAt = takeOvers.find(({ isMarking, caller }) => isMarking && caller.isDead)?.at;
+  const isLost = record.isAbandoned && takeOvers.some(({ at, isMarking }) => !isMarking && at > diedAt && at <= until);
   expect(isLost, `it is left ${record.state}, and nobody was alerted`);
   note('excused: it is listed as abandoned, but the process died before its alert and another attempt followed');
 }
@@ -216,8 +219,9 @@ function expectUndone(facts, { who }) {
   expect(!standing || (isAfterMethod && !names.some((name) => isUndone(facts, name))), `${standing} was not undone`);
 }
 
-export function judge(facts) {
-  const notes = [];
+export function judge(given) {
+  const facts = { ...given, answers: given.answers.filter((answer) => !isRebuiltByPatch(given, answer)) };
+  const notes = facts.answers.length < given.answers.length ? [`excused: ${REBUILT}`] : [];
   for (const rule in RULES) {
     try {
       RULES[rule](facts, (note) => notes.push(note));

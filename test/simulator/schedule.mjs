@@ -32,10 +32,10 @@ export class Schedule {
     return this.take((fault) => fault.afterTry === tries);
   }
 
-  /** How much longer each pause takes in the run that begins now. */
-  delayOfRun() {
+  /** The fault that makes each pause longer in the run that begins now. */
+  atRun() {
     const run = ++this.runs;
-    return this.take((fault) => fault.run === run)?.ms ?? 0;
+    return this.take((fault) => fault.run === run);
   }
 
   take(isDue) {
@@ -45,6 +45,6 @@ export class Schedule {
     const ms = LASTING.has(fault.kind) ? fault.ms : 0;
     trace?.(`FAULT ${fault.kind}${ms ? ` for ${ms} ms` : ''}`);
     this.struck.push({ ...fault, at: clock.now, until: clock.now + ms });
-    return fault;
+    return this.struck.at(-1);
   }
 }

@@ -26,6 +26,11 @@ describe('the simulator', { timeout: 180_000 }, () => {
   it.each([
     ['patched() overlooks an open step inside a finished one', '187738'],
     ['a success that the store never got is not followed by a cancellation', '795547'],
+    ["a late branch's refusal does not keep the run from an earlier step", '334903'],
+    ['a cancellation gets past a race whose loser is open', '389228'],
+    ['a final failure does not wait for the inside of a step that an operator says did not happen', '408111'],
+    ['an undo that is offered too late is reported, and not tried for ever', '673750'],
+    ["a dead owner's late write does not hide an alert that a crash has lost", '850684'],
   ])('%s', async (_name, seed) => {
     const { status, output } = await simulate('--from', seed, '--seeds', '1');
 

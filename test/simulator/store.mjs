@@ -13,8 +13,8 @@ const SERVER = new Actor('store');
 export class VirtualStore {
   server = new LocalLockService({ maxBytes: Infinity });
   downUntil = 0;
-  /** Who has set out to mark the record as abandoned, and when. */
-  markers = [];
+  /** Who has set out to take the record over, when, and whether that was to mark it as abandoned. */
+  takeOvers = [];
 
   constructor(world) {
     this.world = world;
@@ -36,8 +36,8 @@ export class VirtualStore {
     const { world } = this;
     const caller = clock.actor;
     if (isWrite) trace?.(`${name} ${contentOf(name, args)}`);
-    if (name === 'takeOver' && args[3].includes('~abandoned') && !args[1].includes('~abandoned'))
-      this.markers.push({ caller, at: clock.now });
+    const isMarking = name === 'takeOver' && args[3].includes('~abandoned') && !args[1].includes('~abandoned');
+    if (name === 'takeOver') this.takeOvers.push({ caller, at: clock.now, isMarking });
     const { kind, ms } = (isWrite && world.schedule.atWrite()) || {};
     if (kind === 'crashBefore' || kind === 'crashAfter') world.crash(caller);
     if (kind === 'freeze') world.freeze(caller, ms);

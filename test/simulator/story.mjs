@@ -1,13 +1,16 @@
 // The course of one simulation: the client tries, the faults stop, recovery has its time, and the facts are collected.
+import { whyStuck } from './excuses.mjs';
 import { LIMITS } from './generate.mjs';
 import { durationOf } from './program.mjs';
-import { Ledger } from './services.mjs';
+import { Ledger, resumeWithinOf } from './services.mjs';
 import { trace } from './trace.mjs';
 import { clock, OUTSIDE } from './virtual/clock.mjs';
 
 const { after } = LIMITS.recovery;
 /** A client gives up after this many failures in a row with no fault to explain them, and no news in the ledger. */
 const PATIENCE = 3;
+/** So many tries in a row that found the operation running. */
+const LONG_WAIT = 10;
 
 /** How long after an outage the library may still pause before it repeats a write. */
 const BACK_OFF = 30_000;
@@ -16,6 +19,7 @@ const BACK_OFF = 30_000;
 const WEEK = 7 * 24 * 3_600_000;
 
 const sleep = (ms) => clock.sleep(ms, OUTSIDE);
+const isInDoubt = ({ state }) => state === 'in doubt';
 
 /** Calls `judge` with all that it may know, at each point where the operation has come to rest. */
 export async function play(world, judge) {
@@ -23,12 +27,14 @@ export async function play(world, judge) {
   await interfere(world, 0);
   const hasLeft = await tryUntilAnswered(world, scenario.client);
   let record = await comeToRest(world);
+  const outlasted = await outlastDoubt(world, record);
+  if (outlasted) record = await comeToRest(world);
   schedule.waiting = [];
 
   // A client that has left may come back, and one that has its answer may ask again.
   const unattended = hasLeft && { record, at: clock.now, effects: [...services.ledger.effects] };
   const returnedAt = hasLeft || world.isAnswered ? clock.now : undefined;
-  if (returnedAt) record = await tryAgain(world);
+  if (returnedAt || outlasted) record = await tryAgain(world);
   judge({ ...(await factsOf(world)), unattended, returnedAt });
 
   if (record?.state === 'completed' && scenario.client.reusesKey) {
@@ -48,12 +54,22 @@ export async function play(world, judge) {
   }
 }
 
+/**
+ * A step in doubt that fails each attempt as a 5xx does is reported only at its `resumeWithin`. The story waits for
+ * that only where the operation has an excuse already, so that the wait never becomes one. Resolves to whether it did.
+ */
+async function outlastDoubt(world, record) {
+  const isUntold = world.alerts.length === 0 || world.answers.at(-1)?.kind === 'error';
+  const isDueLater = isUntold && record?.timeline?.some(isInDoubt) && whyStuck(await factsOf(world), record);
+  if (isDueLater) await sleep(Math.max(...[...world.steps.values()].map(({ step }) => resumeWithinOf(step))));
+  return isDueLater;
+}
+
 async function factsOf(world) {
   const { scenario, steps, schedule, operator, services, answers, alerts } = world;
   const { result: page } = await world.process().ask((api) => api.list());
   const [faults, actions, ledger, listed] = [schedule.struck, operator.actions, services.ledger, page.records[0]];
-  const diedMarkingAt = world.store.markers.find(({ caller }) => caller.isDead)?.at;
-  return { scenario, steps, faults, actions, ledger, answers, alerts, listed, diedMarkingAt };
+  return { scenario, steps, faults, actions, ledger, answers, alerts, listed, takeOvers: world.store.takeOvers };
 }
 
 async function tryAgain(world) {
@@ -75,7 +91,7 @@ async function beginAnew(world, judge, sequel) {
 async function tryUntilAnswered(world, { pauses, leavesAfter }) {
   const { schedule, settings } = world;
   for (let tries = 1, inVain = 0, waits = 0; inVain < PATIENCE; tries++) {
-    const [before, isCalm] = [progressOf(world), clock.now >= schedule.calmAt];
+    const [before, runs, askedAt] = [progressOf(world), schedule.runs, clock.now];
     const answer = await world.request();
     if (answer?.isFinal) return false;
     const isBusy = answer?.kind === 'in_progress';
@@ -85,8 +101,9 @@ async function tryUntilAnswered(world, { pauses, leavesAfter }) {
     const usual = settings.lease * Math.max(1, waits) + clock.random.between(5, after / 2);
     await sleep(pauses[tries - 1] ?? Math.max(usual, Math.ceil((schedule.calmAt - clock.now) / 2)));
     await interfere(world, tries);
-    if (!isCalm || progressOf(world) > before) inVain = 0;
-    else if (!isBusy) inVain++;
+    if (askedAt < schedule.calmAt || progressOf(world) > before) inVain = 0;
+    // Recovery may hold a slow operation nearly all the time, and then its runs count for the client's.
+    else if (!isBusy || (waits > LONG_WAIT && schedule.runs > runs)) inVain++;
     if (tries === leavesAfter) return true;
   }
   return false;
