@@ -15,11 +15,14 @@ const calmAt = ({ faults }) => Math.max(0, ...faults.map(({ until }) => until));
 
 /** `from` is when nothing kept a run from starting any more. A limit that passes long after that is no excuse. */
 function hasPassedResumeWithin(facts, record, from) {
-  const latest = facts.scenario.epoch + from + timeToReach(facts);
-  return record.timeline.some(
-    (entry) =>
-      entry.state === 'in doubt' && entry.startedAt.getTime() + resumeWithinOf(stepOf(facts, entry)?.step) < latest,
-  );
+  const { scenario, settledAt } = facts;
+  const latest = scenario.epoch + (settledAt ?? from) + timeToReach(facts);
+  // An operator has ended all earlier doubt.
+  const earliest = scenario.epoch + (settledAt ?? 0);
+  return record.timeline.some((entry) => {
+    if (entry.state !== 'in doubt' || entry.startedAt < earliest) return false;
+    return entry.startedAt.getTime() + resumeWithinOf(stepOf(facts, entry)?.step) < latest;
+  });
 }
 
 /** No record says that a timer has won, so a resumed run of such a race may take another path. */
@@ -65,8 +68,7 @@ export function whyStuck(facts, record, from = facts.returnedAt ?? calmAt(facts)
   const hasStruck = (kind) => faults.some((fault) => fault.kind === kind);
 
   if (!scenario.settings.resumable && record.state === 'interrupted') return 'it is not resumable';
-  const isSettled = facts.sequel && !facts.oldLedger;
-  if (!isSettled && hasPassedResumeWithin(facts, record, from)) return 'a step in doubt is past resumeWithin';
+  if (hasPassedResumeWithin(facts, record, from)) return 'a step in doubt is past resumeWithin';
   if (record.timeline.some((entry) => entry.state === 'in doubt' && stepOf(facts, entry).step.isDown))
     return 'a step in doubt has a service that never works';
   if (isHeldUpByDownStep(facts, record)) return 'an open step whose service never works holds up a new one';
@@ -86,9 +88,14 @@ function hasKeptRunWaiting({ scenario, faults, alerts }) {
   return faults.some(isLongEnough) && alerts.some(({ outcome }) => outcome === 'unknown');
 }
 
+/** A dead owner's write may land after recovery has given the record up for the lack of it. */
+function hasMethodArrivedLate({ alerts, methodStoredAt }) {
+  return alerts.some(({ outcome, at }) => outcome === 'abandoned' && at < methodStoredAt);
+}
+
 /** Why recovery does not end it. */
 export function whyLeftAlone(facts, record) {
-  if (!record.durable) return 'it has called no durable method';
+  if (!record.durable || hasMethodArrivedLate(facts)) return 'it has called no durable method';
   if (record.timeline.some((entry) => !stepOf(facts, entry).isInMethod && entry.state !== 'finished'))
     return 'a step outside the method did not finish';
   if (hasKeptRunWaiting(facts)) return 'a resumed run took 5 s longer between its steps';

@@ -15,6 +15,8 @@ export class VirtualStore {
   downUntil = 0;
   /** Who has set out to take the record over, when, and whether that was to mark it as abandoned. */
   takeOvers = [];
+  /** When the first write with the call of the durable method arrived. */
+  methodStoredAt;
 
   constructor(world) {
     this.world = world;
@@ -50,6 +52,7 @@ export class VirtualStore {
       const reply = (result) => (kind === 'loseReply' ? fail() : clock.after(1, () => resolve(result), caller));
       const arrive = () => {
         clock.actor = NOBODY;
+        if (name === 'extend' && args[2].includes('\nh{')) this.methodStoredAt ??= clock.now;
         action().then(reply, fail);
       };
       // In an outage a call fails slowly, which spares the simulator thousands of repeats.

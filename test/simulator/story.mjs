@@ -49,8 +49,9 @@ export async function play(world, judge) {
     world.crashAll();
     await sleep(scenario.settings.lease);
     await world.operator.settle({ asFailed: scenario.lastResort === 'fail' });
+    const settledAt = clock.now;
     await tryAgain(world);
-    judge({ ...(await factsOf(world)), sequel: 'an operator had settled its steps' });
+    judge({ ...(await factsOf(world)), sequel: 'an operator had settled its steps', settledAt });
   }
 }
 
@@ -69,7 +70,8 @@ async function factsOf(world) {
   const { scenario, steps, schedule, operator, services, answers, alerts } = world;
   const { result: page } = await world.process().ask((api) => api.list());
   const [faults, actions, ledger, listed] = [schedule.struck, operator.actions, services.ledger, page.records[0]];
-  return { scenario, steps, faults, actions, ledger, answers, alerts, listed, takeOvers: world.store.takeOvers };
+  const { takeOvers, methodStoredAt } = world.store;
+  return { scenario, steps, faults, actions, ledger, answers, alerts, listed, takeOvers, methodStoredAt };
 }
 
 async function tryAgain(world) {
