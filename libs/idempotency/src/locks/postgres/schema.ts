@@ -18,6 +18,9 @@ export interface SchemaState extends Record<keyof typeof INDEXES, 'valid' | 'inv
   isBusy: boolean;
 }
 
+/** A row that has room to grow in its page is rewritten without its indexes. */
+const STORAGE = 'with (fillfactor = 70)';
+
 /** The columns that a table of an earlier release may lack. Adding them rewrites no row. */
 const ADDED_COLUMNS = {
   claimed_at: 'timestamptz not null default now()',
@@ -79,7 +82,7 @@ export function missingTables(names: Names, state: SchemaState): string[] {
     [
       state.hasRecords,
       `create table if not exists ${records} (key text collate "C" primary key, owner text not null, ` +
-        `data text not null, locked_until timestamptz not null, expires_at timestamptz not null)`,
+        `data text not null, locked_until timestamptz not null, expires_at timestamptz not null) ${STORAGE}`,
     ],
     [
       state.hasEntries,
