@@ -43,10 +43,12 @@ async function start(release?: string) {
     const found = await rows(
       `select indexdef as line from pg_indexes where tablename = any($1) union all
       select concat_ws(' ', table_name, column_name, data_type, collation_name, is_nullable, column_default)
-      from information_schema.columns where table_name = any($1)`,
+      from information_schema.columns where table_name = any($1) union all
+      select pg_get_functiondef(oid) from pg_proc where starts_with(proname, $2::text)`,
       [table, `${table}_entries`],
+      table,
     );
-    return new Set(found.map(({ line }) => line.replaceAll(table, '')));
+    return new Set(found.map(({ line }) => line.replaceAll(table, '').replace(/["\s]/g, '')));
   }
   return { table, rows, put, create, open, inTransaction, indexes, isIndexed, isBuilding, schema };
 }
@@ -149,6 +151,41 @@ describe.skipIf(!urls.postgres)('the upgrade of the tables', () => {
     for (const statement of statements) await rows(statement);
     await rows(`grant select, insert, update, delete on ${table}_entries to ${table}`);
     expect([await listed(await boot()), await indexes(true)]).toEqual([[], 6]);
+  });
+});
+
+describe.skipIf(!urls.postgres)('the functions', () => {
+  it('stop the boot of a role that may not execute one of them', async () => {
+    const { table, rows, open } = await start();
+    await open();
+    await rows(`create role ${table}; revoke execute on function ${table}_finish_1 from public`);
+    await expect(open({}, pgPool(urls.postgres, { options: `-c role=${table}` }))).rejects.toThrow('"execute"');
+  });
+
+  it('are added to tables that lack only them', async () => {
+    const { table, rows, open } = await start();
+    await open();
+    await rows(`drop function ${table}_finish_1`);
+    const store = await open();
+    await store.claim('p::a', lock('a'), 'one');
+    expect(await store.finish('p::a', 'a', 'answer', LONG)).toBe(true);
+  });
+
+  it('find a row by its index, though their plans were made for an empty table', async () => {
+    const { table, open } = await start();
+    const pool = pgPool(urls.postgres, { max: 1 });
+    const store = await open({}, pool);
+    async function scans() {
+      await pool.query('select pg_stat_force_next_flush()');
+      return (await pool.query('select seq_scan from pg_stat_user_tables where relname = $1', [table])).rows;
+    }
+    await pool.query(`vacuum analyze ${table}`);
+    const before = await scans();
+
+    await store.claim('p::a', lock('a'), 'one');
+    const written = [await store.extend('p::a', lock('a'), 'two'), await store.finish('p::a', 'a', 'answer', LONG)];
+
+    expect([written, before.length, await scans()]).toEqual([[true, true], 1, before]);
   });
 });
 

@@ -1,6 +1,6 @@
 import { execFile } from 'node:child_process';
 import { once } from 'node:events';
-import { chmodSync } from 'node:fs';
+import { chmodSync, readFileSync } from 'node:fs';
 import { connect, createServer, type Socket } from 'node:net';
 import { promisify } from 'node:util';
 import { onTestFinished } from 'vitest';
@@ -12,10 +12,9 @@ export const unprivileged = process.getuid?.() === 0 ? { uid: 65534, gid: 65534 
 
 /** The manual's SQL for `table`, as the pieces that are sent one at a time. */
 export function documentedSchema(table: string) {
-  const [tables, indexes] = examplesIn('docs/postgresql.md', 'sql').map((sql) =>
-    sql.replaceAll('idempotency_records', table),
-  );
-  return [tables, ...indexes.trim().split(';\n')];
+  const [tables, indexes] = examplesIn('docs/postgresql.md', 'sql');
+  const functions = readFileSync('docs/postgresql-functions.sql', 'utf8');
+  return [tables, functions, ...indexes.trim().split(';\n')].map((sql) => sql.replaceAll('idempotency_records', table));
 }
 
 /** A server for one test that starts as a copy of another: as its standby, or by itself. */

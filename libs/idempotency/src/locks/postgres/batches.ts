@@ -1,5 +1,6 @@
 import type { Lock, LockRecord, Plan } from '../lock.service.js';
 import { BatchQueue } from './batch-queue.js';
+import type { Functions } from './functions.js';
 import { interval, lockParameters, renewalParameters } from './intervals.js';
 import type { PlanStatements } from './plan-statements.js';
 import type { BatchStatement, KeyedRow, StatementRunner } from './statement-runner.js';
@@ -47,7 +48,7 @@ export interface Batches {
   dropEntries: BatchQueue<KeyedRow, KeyedRow>;
 }
 
-export function batchesFor(runner: StatementRunner, sql: Statements & PlanStatements): Batches {
+export function batchesFor(runner: StatementRunner, sql: Statements & PlanStatements, functions: Functions): Batches {
   const byKey = <Row extends KeyedRow>(statement: string): BatchQueue<KeyedRow, Row> =>
     new BatchQueue(runner, { sql: statement, route: 'query', parametersOf: (calls) => [keysOf(calls)] });
   const inserting = (statement: string): BatchStatement<Write> => ({
@@ -64,14 +65,14 @@ export function batchesFor(runner: StatementRunner, sql: Statements & PlanStatem
     parametersOf: (calls) => [keysOf(calls), textsOf(calls), ...renewalParameters(calls[0]!)],
   });
   return {
-    insert: new BatchQueue(runner, { ...inserting(sql.insert), failsWhole: true }),
+    insert: new BatchQueue(runner, { ...inserting(functions.insert.call), failsWhole: true }),
     insertOverExpired: new BatchQueue(runner, inserting(sql.insertOverExpired)),
     peek: byKey(sql.peek),
     read: byKey(sql.read),
     extend: new BatchQueue(runner, renewing(sql.extend)),
-    append: new BatchQueue(runner, renewing(sql.append)),
+    append: new BatchQueue(runner, renewing(functions.append.call)),
     finish: new BatchQueue(runner, {
-      sql: sql.finish,
+      sql: functions.finish.call,
       route: 'query',
       takesKeysOnce: true,
       sharedBy: ({ ttl }) => ttl,

@@ -3,7 +3,8 @@ import { messageOf } from '../../errors.js';
 import { logger } from '../../logger.js';
 import { isContention, isDenied } from './failures.js';
 import type { PostgresQuery } from './postgres-adapter.js';
-import { inspect, missingIndexes, missingTables, type Names, type SchemaState } from './schema.js';
+import type { Names } from './names.js';
+import { inspect, missingIndexes, missingTables, type SchemaState } from './schema.js';
 
 /** Writes queue behind an `alter table` that waits for its lock, by default for ever. So it waits this long at a time. */
 const MAX_LOCK_WAIT = 250;
@@ -43,6 +44,11 @@ export class Migration {
       const state = await this.inspect();
       if (state.encoding !== 'UTF8' && state.encoding !== 'SQL_ASCII') {
         throw new Error(`PostgresLockService needs a UTF8 database, and this one is ${state.encoding}.`);
+      }
+      if (state.mayExecute === false) {
+        throw new Error(
+          `PostgresLockService: grant this role "execute" on the functions named after ${names.records}.`,
+        );
       }
       const [tables, indexes] = [missingTables(names, state), missingIndexes(names, state)];
       const missing = [...tables, ...indexes];

@@ -1,4 +1,4 @@
-import type { Names } from './schema.js';
+import type { Names } from './names.js';
 import {
   HAS_PLAN,
   IS_ABANDONED,

@@ -17,11 +17,12 @@ import {
 } from '../lock.service.js';
 import { type Batches, batchesFor, type ChangedRow, type RecordRow } from './batches.js';
 import { isConnectionFailure } from './failures.js';
+import { functionsFor } from './functions.js';
 import { interval, lockParameters, renewalParameters } from './intervals.js';
 import { type PlanStatements, planStatementsFor } from './plan-statements.js';
 import { poolAdapter, type PostgresAdapter, type PostgresPool } from './postgres-adapter.js';
 import { PostgresTransactions, type Reservation } from './postgres-transactions.js';
-import { namesOf } from './schema.js';
+import { namesOf } from './names.js';
 import { StatementRunner } from './statement-runner.js';
 import { type Statements, statementsFor } from './statements.js';
 import { Sweeper } from './sweeper.js';
@@ -60,7 +61,7 @@ export class PostgresLockService<Transaction = unknown> extends LockService {
     this.database = database;
     this.sql = { ...statementsFor(names), ...planStatementsFor(names) };
     this.runner = new StatementRunner(database, names, createTable);
-    this.batches = batchesFor(this.runner, this.sql);
+    this.batches = batchesFor(this.runner, this.sql, functionsFor(names));
     this.sweeper = new Sweeper(this.runner, this.sql, sweepInterval);
     this.transactions = new PostgresTransactions(database, this.runner, names, (held) => this.addEntry(held, null));
   }

@@ -7,7 +7,7 @@ import { within } from '../within.js';
 import { type CommitCheck, outcomeOfCommit } from './commit-outcome.js';
 import { ISOLATION_LEVELS } from './isolation.js';
 import type { PostgresAdapter, PostgresQuery } from './postgres-adapter.js';
-import type { Names } from './schema.js';
+import type { Names } from './names.js';
 import { Semaphore } from './semaphore.js';
 import type { StatementRunner } from './statement-runner.js';
 import { type TransactionStatements, transactionStatementsFor } from './transaction-statements.js';

@@ -1,12 +1,6 @@
+import { functionsFor } from './functions.js';
+import type { Names } from './names.js';
 import { HAS_PLAN, IS_ABANDONED, KEY_START, REVIEW_TIME } from './sql-fragments.js';
-
-/** The quoted names of what the store keeps in the database. An index is always in its table's schema. */
-export interface Names {
-  records: string;
-  entries: string;
-  index(suffix: string): string;
-  qualifiedIndex(suffix: string): string;
-}
 
 /** What the statement `inspect` finds. */
 export interface SchemaState extends Record<keyof typeof INDEXES, 'valid' | 'invalid' | 'missing'> {
@@ -14,6 +8,8 @@ export interface SchemaState extends Record<keyof typeof INDEXES, 'valid' | 'inv
   hasRecords: boolean;
   hasColumns: boolean;
   hasEntries: boolean;
+  /** Whether this role may execute the functions, or `null` if one is missing. */
+  mayExecute: boolean | null;
   /** An index is being built on the table, or it is being vacuumed. */
   isBusy: boolean;
 }
@@ -42,31 +38,21 @@ const INDEXES = {
 };
 const SUFFIXES = Object.keys(INDEXES) as (keyof typeof INDEXES)[];
 
-export function namesOf(table: string): Names {
-  // PostgreSQL cuts a name after 63 bytes (`max_identifier_length`), and an index adds up to 11 to the table's.
-  if (!/^([a-z_]\w{0,62}\.)?[a-z_]\w{0,51}$/i.test(table)) {
-    throw new TypeError('PostgresLockService: the "table" option must be a plain name, such as billing.idempotency.');
-  }
-  const quote = (name: string): string => name.replace(/\w+/g, '"$&"');
-  return {
-    records: quote(table),
-    entries: quote(`${table}_entries`),
-    index: (suffix) => quote(`${table.split('.').at(-1)}_${suffix}`),
-    qualifiedIndex: (suffix) => quote(`${table}_${suffix}`),
-  };
-}
-
 export function inspect(names: Names): string {
   const { records, entries } = names;
   const columns = Object.keys(ADDED_COLUMNS);
   const indexes = SUFFIXES.map(
     (suffix) => `coalesce((select case when indisvalid then 'valid' else 'invalid' end from pg_index
-      where indexrelid = to_regclass('${names.qualifiedIndex(suffix)}')), 'missing') as ${suffix}`,
+      where indexrelid = to_regclass('${names.qualified(suffix)}')), 'missing') as ${suffix}`,
+  );
+  const functions = Object.values(functionsFor(names)).map(
+    ({ signature }) => `has_function_privilege(to_regprocedure('${signature}')::oid, 'execute')::int`,
   );
   return `
     select current_setting('server_encoding') as encoding,
       to_regclass('${records}') is not null as "hasRecords",
       to_regclass('${entries}') is not null as "hasEntries",
+      (${functions.join(' * ')})::boolean as "mayExecute",
       (select count(*) = ${columns.length} from pg_attribute
         where attrelid = to_regclass('${records}') and attname = any('{${columns.join()}}')) as "hasColumns",
       ${indexes.join()},
@@ -90,6 +76,7 @@ export function missingTables(names: Names, state: SchemaState): string[] {
         `data text, primary key (key, owner, place))`,
     ],
     [state.hasColumns, `alter table ${records} ${columns.join(', ')}`],
+    [state.mayExecute !== null, ...Object.values(functionsFor(names)).map(({ definition }) => definition)],
     [state.hasRecords, `create index if not exists ${names.index('expires_at')} on ${records} (expires_at)`],
     [state.hasRecords, ...SUFFIXES.map((suffix) => `create index ${indexOn(names, suffix)}`)],
   ];
@@ -101,7 +88,7 @@ export function missingIndexes(names: Names, state: SchemaState): string[] {
   if (!state.hasRecords) return [];
   return SUFFIXES.flatMap((suffix) => {
     const create = `create index concurrently ${indexOn(names, suffix)}`;
-    const drop = `drop index concurrently if exists ${names.qualifiedIndex(suffix)}`;
+    const drop = `drop index concurrently if exists ${names.qualified(suffix)}`;
     return { valid: [], invalid: [drop, create], missing: [create] }[state[suffix]];
   });
 }

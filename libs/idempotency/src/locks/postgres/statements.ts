@@ -1,5 +1,5 @@
 import { HEAD_LENGTH } from '../lock.service.js';
-import type { Names } from './schema.js';
+import type { Names } from './names.js';
 import {
   COUNTS_CHARACTERS,
   EXPIRY,
@@ -93,7 +93,7 @@ export function statementsFor({ records, entries }: Names): Statements {
       )
       select key from changed`,
 
-    // The same for a step, which has an entry and ends no lease. Half of a statement's cost is to parse and plan it.
+    // The same for a step, which has an entry and ends no lease.
     append: `
       with changed as (
         update ${records} r set ${RENEW}, data = data || ${TEXT_FOR_OWNER}

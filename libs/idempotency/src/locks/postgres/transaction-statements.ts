@@ -1,4 +1,4 @@
-import type { Names } from './schema.js';
+import type { Names } from './names.js';
 import { COMMIT_SYNCHRONOUSLY, isTag, NOW, tag, WRITE_SETTINGS } from './sql-fragments.js';
 
 export type TransactionStatements = Record<

@@ -1,0 +1,56 @@
+import type { Names } from './names.js';
+import { statementsFor } from './statements.js';
+
+/**
+ * The statements that every request sends live in functions. The server plans those once for each connection, which
+ * spares it a third of its work, and unlike a prepared statement a function is there on any connection of a pooler.
+ * Instances of two releases run side by side, so a function that changes needs a new suffix.
+ */
+const FUNCTIONS = {
+  insert: {
+    suffix: 'insert_1',
+    takes: { keys: 'text[]', owners: 'text[]', lease: 'interval', ttl: 'interval', texts: 'text[]' },
+    gives: 'key text, owner text',
+  },
+  append: {
+    suffix: 'append_1',
+    takes: { keys: 'text[]', texts: 'jsonb', lease: 'interval', ttl: 'interval', least_lease: 'interval' },
+    gives: 'key text',
+  },
+  finish: {
+    suffix: 'finish_1',
+    takes: { keys: 'text[]', texts: 'jsonb', ttl: 'interval' },
+    gives: 'key text, "hasEntries" boolean',
+  },
+};
+
+/** A plan that was made while the table was small must still use its index when it has grown. */
+const PLANNING = 'set plan_cache_mode = force_generic_plan set enable_seqscan = off';
+
+interface StoreFunction {
+  signature: string;
+  definition: string;
+  /** Takes the parameters of the statement inside it. */
+  call: string;
+}
+
+export type Functions = Record<keyof typeof FUNCTIONS, StoreFunction>;
+
+export function functionsFor(names: Names): Functions {
+  const statements = statementsFor(names);
+  const functionFor = (statement: keyof typeof FUNCTIONS): StoreFunction => {
+    const { suffix, takes, gives } = FUNCTIONS[statement];
+    const [name, parameters] = [names.qualified(suffix), Object.entries(takes)];
+    const body = statements[statement].replace(/\$(\d)(::[\w[\]]+)?/g, (_, place) => parameters[place - 1]![0]);
+    const definition = `
+      create or replace function ${name}(${parameters.map((parameter) => parameter.join(' ')).join(', ')})
+      returns table (${gives}) language plpgsql ${PLANNING}
+      as $body$ #variable_conflict use_column begin return query ${body}; end $body$`;
+    return {
+      signature: `${name}(${Object.values(takes).join()})`,
+      definition: definition.trim().replace(/\s+/g, ' '),
+      call: `select * from ${name}(${parameters.map(([, type], index) => `$${index + 1}::${type}`).join()})`,
+    };
+  };
+  return { insert: functionFor('insert'), append: functionFor('append'), finish: functionFor('finish') };
+}
