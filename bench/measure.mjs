@@ -16,6 +16,8 @@ const CHARGE = {
   metadata: { order: 'ord_77120', seats: [1, 2, 3] },
 };
 const REPLAYED_KEYS = 1000;
+/** In seconds. On two cores, V8 needs about so long to optimize a subject's code. */
+const WARM_UP = 4;
 
 mkdirSync('build', { recursive: true });
 writeFileSync(BODY_FILE, JSON.stringify(CHARGE));
@@ -56,11 +58,11 @@ export async function load({ app, name }, { seconds, isReplay = false, connectio
 
 /**
  * Loads the subjects in turn, round after round, so that a slow moment of the machine reaches all alike, and gives each
- * one's medians. One more round comes first and does not count: it warms the code up, and stores the keys to replay.
+ * one's medians. A longer round comes first and does not count: it warms the code up, and stores the keys to replay.
  */
 export async function compare(subjects, { rounds, seconds }, options) {
   const samples = subjects.map(() => []);
-  for (const subject of subjects) await load(subject, { seconds, ...options });
+  for (const subject of subjects) await load(subject, { seconds: WARM_UP, ...options });
   for (let round = 0; round < rounds; round++) {
     for (const [index, subject] of subjects.entries())
       samples[index].push(await load(subject, { seconds, ...options }));

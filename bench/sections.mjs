@@ -81,7 +81,6 @@ function stores(plan) {
 function steps(plan) {
   return rowsFor([...MAIN_STORES, 'PostgreSQL, fsync on'], (store) =>
     using([{ store }, ...(store === 'Redis' ? [] : [{ store, subject: 'dbos' }])], async (subjects) => {
-      for (const subject of subjects) await load(subject, { ...plan, path: 'checkout' });
       const [ours, dbos] = await compare(subjects, plan, { path: 'checkout' });
       return {
         store,
