@@ -151,11 +151,9 @@ export class Lease implements Beating {
 
   private async write(lease: number): Promise<boolean> {
     const { key } = this.attempt;
-    const [lock, [entries, confirm], sentAt] = [
-      { ...this.attempt.lock, lease },
-      this.copy.pending(),
-      performance.now(),
-    ];
+    const lock = { ...this.attempt.lock, lease };
+    const { entries, confirm } = this.copy.pending();
+    const sentAt = performance.now();
     const isOwner =
       (await this.records.send(entries, (store, text) => store.extend(key, lock, text))) || (await this.putBack(lease));
     if (!isOwner && this.phase === 'held') this.phase = 'lost';

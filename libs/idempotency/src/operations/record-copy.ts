@@ -28,7 +28,7 @@ export class RecordCopy {
    * The entries that the store has not confirmed, and what to call once it has. With `isShortOfMemory` the large ones
    * are then left to the store: a step whose end is lost is in doubt, which is safe.
    */
-  pending(): [entries: Part, confirm: (isShortOfMemory: boolean) => void] {
+  pending(): { entries: Part; confirm: (isShortOfMemory: boolean) => void } {
     const count = this.unconfirmed.length;
     const confirm = (isShortOfMemory: boolean): void => {
       for (const part of this.unconfirmed.splice(0, count)) {
@@ -36,7 +36,7 @@ export class RecordCopy {
         else this.confirmed.push(part);
       }
     };
-    return [join(this.unconfirmed), confirm];
+    return { entries: join(this.unconfirmed), confirm };
   }
 }
 

@@ -27,7 +27,8 @@ interface Try {
 /** The entry with which a try begins. A step keeps its key and what its earlier tries have left. */
 export function announcementOf({ history, journal }: StepContext, request: StepRequest, delay: number): Step {
   const { name, isUndo, kind, frame, options, patches, isAfterMethodFailure } = request;
-  const [earlier, now] = [history.get(request), history.tick()];
+  const earlier = history.get(request);
+  const now = history.tick();
   return {
     name,
     isUndo,
