@@ -1,7 +1,7 @@
 import { request } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ConflictException } from '@nestjs/common';
-import { LocalLockService } from 'nestjs-idempotent';
+import { LocalLockService, OutcomeUnknownError } from 'nestjs-idempotent';
 import { expect, it, vi } from 'vitest';
 import { boot, gate } from '../support/app.js';
 import { uniqueName } from '../support/stores.js';
@@ -115,4 +115,58 @@ it.each([
   }
   await expect(run(order)).rejects.toThrow(ConflictException);
   expect(refund).toHaveBeenCalledOnce();
+});
+
+/** A step whose race `card` wins in the first run, and that is slow to ask for it in the second. */
+function raceInsideStep(pauseInSecondRun: number) {
+  let runs = 0;
+  return async (operation) => {
+    const run = ++runs;
+    const { pass, open } = gate();
+    const card = (run === 2 ? sleep(pauseInSecondRun) : Promise.resolve()).then(() => operation.step('card', () => 1));
+    const wallet = operation.step('wallet', () => pass().then(() => 2));
+    if ((await Promise.race([card, wallet])) === 2) return 'nothing was charged';
+    await operation.step('charge', open);
+    await wallet;
+    return run === 1 ? down() : 'charged';
+  };
+}
+
+it('keeps the winner of a race inside a step while another branch is refused', async () => {
+  const { run } = await start();
+  const race = raceInsideStep(100);
+  let runs = 0;
+  async function order(operation) {
+    const paying = operation.step('pay', () => race(operation));
+    const quotes = [() => paying.finally(down), down, () => 1];
+    const quoting = operation.step('quote', quotes[runs++]).catch(() => runs > 1 && operation.step('mail', () => 1));
+    await Promise.allSettled([paying, quoting]);
+    return paying;
+  }
+  await expect(run(order)).rejects.toThrow('down');
+  await expect(run(order)).rejects.toThrow('"mail" did not start');
+  expect(await run(order)).toBe('charged');
+});
+
+it('does not finish a step whose race got another winner because the run was too slow', async () => {
+  const { run } = await start();
+  const race = raceInsideStep(5500);
+  const order = (operation) => operation.step('pay', () => race(operation));
+  await expect(run(order)).rejects.toThrow('down');
+  await expect(run(order)).rejects.toThrow(OutcomeUnknownError);
+  expect(await run(order)).toBe('charged');
+}, 20_000);
+
+it('tries a step again at once, though a late branch of its last try has called a new step', async () => {
+  const { run } = await start();
+  let tries = 0;
+  async function both(operation) {
+    const isEarly = ++tries <= 2;
+    const first = tries === 3 ? down() : operation.step('first', () => 'a');
+    const second = sleep(10).then(() => (isEarly ? down() : operation.step('second', () => 'b')));
+    return Promise.all([first, second]);
+  }
+  const order = (operation) => operation.step('both', () => both(operation), { retry: { attempts: 2 } });
+  await expect(run(order)).rejects.toThrow('down');
+  expect(await run(order)).toEqual(['a', 'b']);
 });

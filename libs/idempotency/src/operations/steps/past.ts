@@ -4,7 +4,7 @@ import type { History } from './history.js';
 
 /** The steps that earlier attempts began, and that this run has not asked for yet. */
 export class Past {
-  /** The run has waited for one of them for too long, or has been refused. This only ever refuses work. */
+  /** The run has waited for one of them for too long. This only ever refuses work. */
   isLate = false;
   /** By their parent and their id, in the order in which they last changed. */
   private readonly unasked = new Map<string | undefined, Map<string, Step>>();
@@ -82,8 +82,8 @@ export class Past {
     return undefined;
   }
 
-  async meet(frame: Frame): Promise<void> {
-    while (this.missingIn(frame) && !this.isLate) await this.until(frame, () => !this.missingIn(frame));
+  async meet(frame: Frame, gate: { readonly isShut: boolean }): Promise<void> {
+    while (this.missingIn(frame) && !this.isLate && !gate.isShut) await this.until(frame, () => !this.missingIn(frame));
   }
 
   /** Whether an earlier attempt went on from here without that patch. */
@@ -115,17 +115,12 @@ export class Past {
     this.recheck(true);
   }
 
-  giveUp(): void {
-    this.isLate = true;
-    this.wake();
-  }
-
   /** It starts anew with each step that is asked for. */
   private startTimer(): void {
     if (this.unasked.size === 0) return;
     this.timer ??= setTimeout(() => {
       const longest = [...this.all()].reduce((most, { delay = 0 }) => Math.max(most, delay), 0);
-      this.timer = setTimeout(() => this.giveUp(), longest);
+      this.timer = setTimeout(() => this.recheck((this.isLate = true)), longest);
     }, this.patience);
   }
 

@@ -37,7 +37,7 @@ export class Steps {
   async meetPast(frame: Frame): Promise<void> {
     const { past, gate, history } = this.context;
     past.wake();
-    await past.meet(frame);
+    await past.meet(frame, gate);
     // The verdict follows with no pause, in which a loop could call a step in doubt again.
     while (frame.calls > 0) await frame.settled();
     // Undoing has begun with no doubt, and a step whose undo is missing fails in its turn.
@@ -144,8 +144,8 @@ export class Steps {
   private async refuse(request: StepRequest, rule: StepRule): Promise<never> {
     const refusal = this.refusalFor(request, rule);
     this.context.past.excuseInside(request);
-    // No earlier attempt had this error so soon, so it must not win a race that leads to their steps.
-    await this.context.past.meet(request.frame);
+    // So early an error must not win a race that leads to earlier steps. Inside a step, the next try gets to those.
+    if (request.frame.path.length === 0) await this.context.past.meet(request.frame, this.context.gate);
     throw refusal;
   }
 
@@ -165,9 +165,13 @@ export class Steps {
   }
 
   private async replay(step: Step, frame: Frame): Promise<void> {
+    const { past, gate, settings } = this.context;
     await this.awaitTurn(step, frame);
-    if (step.state === 'failed')
-      throw frame.judged(restoreError(step.error!, this.context.settings.classes), !step.isUnjudged);
+    // Out of its order it may win a race that it had lost, and the step around it must not finish with that.
+    const missing = past.missingEarlierThan(step, frame);
+    if (missing?.parent) frame.cutShort();
+    if (missing?.parent) gate.refuseAnswer(`step ${quote(missing)} of an earlier attempt was not asked for`);
+    if (step.state === 'failed') throw frame.judged(restoreError(step.error!, settings.classes), !step.isUnjudged);
   }
 
   private awaitTurn(ended: Step, frame: Frame): Promise<void> {

@@ -38,7 +38,7 @@ export class Workflow implements StepContext {
     this.history = new History(progress.steps);
     this.past = new Past(this.history, settings.patience);
     this.turns = new Turns(this.past);
-    this.gate = new Gate(journal, () => this.past.giveUp());
+    this.gate = new Gate(journal, () => this.past.wake());
     this.steps = new Steps(this);
     this.undo = new Undo(this, this.steps, progress);
     this.durable = new DurableCall(this, this.steps, this.undo, progress);
