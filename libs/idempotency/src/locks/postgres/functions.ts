@@ -4,22 +4,22 @@ import { statementsFor } from './statements.js';
 /**
  * The statements that every request sends live in functions. The server plans those once for each connection, which
  * spares it a third of its work, and unlike a prepared statement a function is there on any connection of a pooler.
- * Instances of two releases run side by side, so a function that changes needs a new suffix.
+ * A parameter's `_` keeps it apart from any column. Instances of two releases run side by side, so a function that changes needs a new suffix.
  */
 const FUNCTIONS = {
   insert: {
     suffix: 'insert_1',
-    takes: { keys: 'text[]', owners: 'text[]', lease: 'interval', ttl: 'interval', texts: 'text[]' },
+    takes: { _keys: 'text[]', _owners: 'text[]', _lease: 'interval', _ttl: 'interval', _texts: 'text[]' },
     gives: 'key text, owner text',
   },
   append: {
     suffix: 'append_1',
-    takes: { keys: 'text[]', texts: 'jsonb', lease: 'interval', ttl: 'interval', least_lease: 'interval' },
+    takes: { _keys: 'text[]', _texts: 'jsonb', _lease: 'interval', _ttl: 'interval', _least_lease: 'interval' },
     gives: 'key text',
   },
   finish: {
     suffix: 'finish_1',
-    takes: { keys: 'text[]', texts: 'jsonb', ttl: 'interval' },
+    takes: { _keys: 'text[]', _texts: 'jsonb', _ttl: 'interval' },
     gives: 'key text, "hasEntries" boolean',
   },
 };
