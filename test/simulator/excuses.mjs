@@ -44,11 +44,12 @@ export function usesNameTwice({ steps }, { timeline }) {
 export const REBUILT = 'an answer that the store never got was built again by patched code';
 
 /** Nothing in the record says that the old code went past a `patched()` that comes after its last step. */
-export function isRebuiltByPatch({ answers, scenario }, { isUnsaved, heard }) {
-  if (!isUnsaved || !heard) return false;
-  const isChanged = ({ name }) => heard[name] === false && answers.some((later) => later.heard?.[name] === true);
-  const index = scenario.program.findIndex((node) => node.kind === 'patch' && isChanged(node));
-  if (index < 0) return false;
+export function isRebuiltByPatch({ answers, scenario }, { isUnsaved, heard, at }) {
+  const later = isUnsaved && heard && answers.find((answer) => answer.at > at && answer.isFinal)?.heard;
+  if (!later) return false;
+  const changed = Object.keys(heard).filter((name) => heard[name] !== later[name]);
+  const index = scenario.program.findIndex(({ kind, name }) => kind === 'patch' && name === changed[0]);
+  if (changed.length !== 1 || index < 0 || later[changed[0]] !== true) return false;
   const [patch, ...rest] = scenario.program.slice(index);
   return ![...nodesOf([...patch.fallback, ...rest])].some(({ name }) => name in heard);
 }
@@ -56,9 +57,9 @@ export function isRebuiltByPatch({ answers, scenario }, { isUnsaved, heard }) {
 /** No new step starts while another is open, so a step in doubt may never get to those inside it. */
 function isHeldUpByDownStep(facts, { timeline }) {
   const isDown = (entry) => entry.state === 'open' && stepOf(facts, entry).step.isDown;
-  const isNew = ({ kind, name }) => kind === 'step' && !timeline.some((entry) => entry.name === name);
-  const hasNewInside = (entry) => [...nodesOf(stepOf(facts, entry).step.body ?? [])].some(isNew);
-  return timeline.some(isDown) && timeline.some((entry) => entry.state === 'in doubt' && hasNewInside(entry));
+  const isInDoubt = (parent) => timeline.some(({ name, state }) => name === parent && state === 'in doubt');
+  const isHeldUp = ({ name, at }) => at >= calmAt(facts) && facts.steps.get(name).parents.some(isInDoubt);
+  return timeline.some(isDown) && facts.ledger.refusals.some(isHeldUp);
 }
 
 /** Why no retry can end it. */
@@ -89,13 +90,14 @@ function hasKeptRunWaiting({ scenario, faults, alerts }) {
 }
 
 /** A dead owner's write may land after recovery has given the record up for the lack of it. */
-function hasMethodArrivedLate({ alerts, methodStoredAt }) {
-  return alerts.some(({ outcome, at }) => outcome === 'abandoned' && at < methodStoredAt);
+function hasMethodArrivedLate({ alerts, methodWrite: { sentAt, arrivedAt, isOrphan } = {} }) {
+  return isOrphan && alerts.some(({ outcome, at }) => outcome === 'abandoned' && at > sentAt && at < arrivedAt);
 }
 
 /** Why recovery does not end it. */
 export function whyLeftAlone(facts, record) {
-  if (!record.durable || hasMethodArrivedLate(facts)) return 'it has called no durable method';
+  if (!record.durable) return 'it has called no durable method';
+  if (hasMethodArrivedLate(facts)) return 'its durable method reached the store after it was abandoned';
   if (record.timeline.some((entry) => !stepOf(facts, entry).isInMethod && entry.state !== 'finished'))
     return 'a step outside the method did not finish';
   if (hasKeptRunWaiting(facts)) return 'a resumed run took 5 s longer between its steps';

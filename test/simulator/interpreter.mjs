@@ -120,6 +120,8 @@ export class Interpreter {
         Object.assign(run.heard, { [step.name]: 'no receipt' }, result);
         return;
       } catch (error) {
+        const { calls, refusals } = this.services.ledger;
+        if (!calls.some(({ label }) => label === step.name)) refusals.push({ name: step.name, at: clock.now });
         if (--left === 0) run.heard[step.name] = FAILED;
         if (left === 0) throw error;
       }

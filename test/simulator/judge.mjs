@@ -153,8 +153,7 @@ const RULES = {
       if (listed) note(`answered but not saved, excused: ${whyStuck(facts, listed)}`);
       return note(`ending: ${answer.kind}`);
     }
-    // An attempt that was frozen, or that met recovery at work, may have had the last word.
-    const { kind, message } = answers.findLast((each) => each.kind !== 'in_progress') ?? answers.at(-1) ?? {};
+    const { kind, message } = facts.lastTry ?? {};
     const last = `the client still gets ${kind}: ${message}`;
     expect(listed, `it is not listed, and ${last}`);
     if (usesNameTwice(facts, listed)) return note(`ending: listed, and ${NAME_TWICE}`);
@@ -170,8 +169,8 @@ const RULES = {
 function expectReported({ alerts, takeOvers }, record, until, note) {
   if (alerts.some(({ at }) => at <= until)) return;
   // Recovery repeats an alert that a crash has lost, but not once an attempt or an operator has taken the record over.
-  const diedAt = takeOvers.find(({ isMarking, caller }) => isMarking && caller.isDead)?.at;
-  const isLost = record.isAbandoned && takeOvers.some(({ at, isMarking }) => !isMarking && at > diedAt && at <= until);
+  const diedAt = takeOvers.find(({ mark, caller }) => mark === 'abandoned' && caller.isDead)?.at;
+  const isLost = record.isAbandoned && takeOvers.some(({ at, mark }) => !mark && at > diedAt && at <= until);
   expect(isLost, `it is left ${record.state}, and nobody was alerted`);
   note('excused: it is listed as abandoned, but the process died before its alert and another attempt followed');
 }

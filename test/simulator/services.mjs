@@ -9,6 +9,8 @@ export class Ledger {
   calls = [];
   /** `{ label, receipt, at, call, undoes, heardAt }`, where `heardAt` is when the app last got the receipt. */
   effects = [];
+  /** `{ name, at }` for each call of a step that threw though the step had never begun. */
+  refusals = [];
 
   effectOf(label) {
     return this.effects.find((effect) => effect.label === label);

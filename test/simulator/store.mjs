@@ -13,10 +13,10 @@ const SERVER = new Actor('store');
 export class VirtualStore {
   server = new LocalLockService({ maxBytes: Infinity });
   downUntil = 0;
-  /** Who has set out to take the record over, when, and whether that was to mark it as abandoned. */
+  /** Who has taken the record over, when, and with which mark of recovery's if that was all. */
   takeOvers = [];
-  /** When the first write with the call of the durable method arrived. */
-  methodStoredAt;
+  /** The first write with the call of the durable method: `{ sentAt, arrivedAt, isOrphan }`. */
+  methodWrite;
 
   constructor(world) {
     this.world = world;
@@ -34,12 +34,20 @@ export class VirtualStore {
     });
   }
 
+  noteWrite(name, args, caller, sentAt) {
+    if (name === 'extend' && args[2].includes('\nh{'))
+      this.methodWrite ??= { sentAt, arrivedAt: clock.now, isOrphan: caller.isDead };
+    if (name !== 'takeOver') return;
+    const [, seen, , data] = args;
+    const mark = data.startsWith(seen) ? /^\n~(\w+)/.exec(data.slice(seen.length))?.[1] : undefined;
+    this.takeOvers.push({ caller, at: clock.now, mark });
+  }
+
   send(name, args, isWrite, action) {
     const { world } = this;
     const caller = clock.actor;
     if (isWrite) trace?.(`${name} ${contentOf(name, args)}`);
-    const isMarking = name === 'takeOver' && args[3].includes('~abandoned') && !args[1].includes('~abandoned');
-    if (name === 'takeOver') this.takeOvers.push({ caller, at: clock.now, isMarking });
+    const sentAt = clock.now;
     const { kind, ms } = (isWrite && world.schedule.atWrite()) || {};
     if (kind === 'crashBefore' || kind === 'crashAfter') world.crash(caller);
     if (kind === 'freeze') world.freeze(caller, ms);
@@ -52,8 +60,10 @@ export class VirtualStore {
       const reply = (result) => (kind === 'loseReply' ? fail() : clock.after(1, () => resolve(result), caller));
       const arrive = () => {
         clock.actor = NOBODY;
-        if (name === 'extend' && args[2].includes('\nh{')) this.methodStoredAt ??= clock.now;
-        action().then(reply, fail);
+        action().then((result) => {
+          if (result === true) this.noteWrite(name, args, caller, sentAt);
+          reply(result);
+        }, fail);
       };
       // In an outage a call fails slowly, which spares the simulator thousands of repeats.
       if (clock.now < this.downUntil) clock.after(Math.min(this.downUntil - clock.now, 30_000), fail, SERVER);

@@ -60,18 +60,18 @@ export async function play(world, judge) {
  * that only where the operation has an excuse already, so that the wait never becomes one. Resolves to whether it did.
  */
 async function outlastDoubt(world, record) {
-  const isUntold = world.alerts.length === 0 || world.answers.at(-1)?.kind === 'error';
+  const isUntold = world.lastTry?.kind === 'error';
   const isDueLater = isUntold && record?.timeline?.some(isInDoubt) && whyStuck(await factsOf(world), record);
   if (isDueLater) await sleep(Math.max(...[...world.steps.values()].map(({ step }) => resumeWithinOf(step))));
   return isDueLater;
 }
 
 async function factsOf(world) {
-  const { scenario, steps, schedule, operator, services, answers, alerts } = world;
+  const { scenario, steps, schedule, operator, services, answers, lastTry, alerts } = world;
   const { result: page } = await world.process().ask((api) => api.list());
   const [faults, actions, ledger, listed] = [schedule.struck, operator.actions, services.ledger, page.records[0]];
-  const { takeOvers, methodStoredAt } = world.store;
-  return { scenario, steps, faults, actions, ledger, answers, alerts, listed, takeOvers, methodStoredAt };
+  const { takeOvers, methodWrite } = world.store;
+  return { scenario, steps, faults, actions, ledger, answers, lastTry, alerts, listed, takeOvers, methodWrite };
 }
 
 async function tryAgain(world) {
@@ -94,7 +94,7 @@ async function tryUntilAnswered(world, { pauses, leavesAfter }) {
   const { schedule, settings } = world;
   for (let tries = 1, inVain = 0, waits = 0; inVain < PATIENCE; tries++) {
     const [before, runs, askedAt] = [progressOf(world), schedule.runs, clock.now];
-    const answer = await world.request();
+    const answer = (world.lastTry = await world.request());
     if (answer?.isFinal) return false;
     const isBusy = answer?.kind === 'in_progress';
     waits = isBusy ? waits + 1 : 0;

@@ -17,6 +17,8 @@ const RECORD = { route: ORDER.name, key: ORDER.key };
 export class World {
   /** What clients were told: `{ at, kind, isFinal, heard, who }`. */
   answers = [];
+  /** What the client's own last try got. A duplicate or a process that was frozen may answer later. */
+  lastTry;
   /** The events that a person is alerted by: `{ at, outcome }`. */
   alerts = [];
   processes = [];

@@ -5,10 +5,7 @@ import { connect, createServer, type Socket } from 'node:net';
 import { promisify } from 'node:util';
 import { onTestFinished } from 'vitest';
 import { examplesIn } from './docs.js';
-import { locate, newFolder, servePostgres } from './servers.mjs';
-
-/** PostgreSQL does not run as root. */
-export const unprivileged = process.getuid?.() === 0 ? { uid: 65534, gid: 65534 } : {};
+import { locate, newFolder, servePostgres, unprivileged } from './servers.mjs';
 
 /** The manual's SQL for `table`, as the pieces that are sent one at a time. */
 export function documentedSchema(table: string) {
