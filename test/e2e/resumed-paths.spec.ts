@@ -162,7 +162,7 @@ it('tries a step again at once, though a late branch of its last try has called 
   let tries = 0;
   async function both(operation) {
     const isEarly = ++tries <= 2;
-    const first = tries === 3 ? down() : operation.step('first', () => 'a');
+    const first = tries === 3 ? down() : sleep(isEarly ? 0 : 30).then(() => operation.step('first', () => 'a'));
     const second = sleep(10).then(() => (isEarly ? down() : operation.step('second', () => 'b')));
     return Promise.all([first, second]);
   }
