@@ -31,6 +31,7 @@ describe('the simulator', { timeout: 180_000 }, () => {
     ['a final failure does not wait for the inside of a step that an operator says did not happen', '408111'],
     ['an undo that is offered too late is reported, and not tried for ever', '673750'],
     ["a dead owner's late write does not hide an alert that a crash has lost", '850684'],
+    ["recovery gives up where a race's loser has a step inside it that is too old", '855078'],
   ])('%s', async (_name, seed) => {
     const { status, output } = await simulate('--from', seed, '--seeds', '1');
 

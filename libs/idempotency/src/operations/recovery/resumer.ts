@@ -1,4 +1,4 @@
-import { InProgressError, isCancelled, isOutcomeUnknown } from '../../errors.js';
+import { InProgressError, isCancelled, isOutcomeUnknown, needsOperator } from '../../errors.js';
 import { logger } from '../../logger.js';
 import { type MethodCall, settingsOf } from '../../records/method-call.js';
 import type { Progress } from '../../records/progress.js';
@@ -68,7 +68,8 @@ export class Resumer {
         return;
       }
       await execution.reportInBackground({ handler: isOutcomeUnknown(error) ? 'threwUnknown' : 'threwFailure' });
-      throw error;
+      // A step that was still at work may have met a limit since.
+      throw needsOperator(gate.refusal) ? gate.refusal : error;
     }
   }
 

@@ -1,5 +1,5 @@
 import type { HttpException } from '@nestjs/common';
-import { takenOver, unknownBecause } from '../../errors.js';
+import { needsOperator, takenOver, unknownBecause } from '../../errors.js';
 import type { Journal } from '../journal.js';
 
 /** Whether a run may still go forward, and why not. */
@@ -27,8 +27,9 @@ export class Gate {
     }
   }
 
-  /** Returns the refusal that counts, which is the first. */
+  /** Returns the refusal that counts: the first, unless that was only of the answer and this one needs a person. */
   refuse(error: HttpException): HttpException {
+    if (!this.isShut && needsOperator(error)) this.refusal = error;
     this.isShut = true;
     this.onRefusal();
     return (this.refusal ??= error);
