@@ -205,7 +205,7 @@ export class Execution implements Holder {
     // the store has a durable method's end, an operator could cancel what the customer was told had succeeded.
     const mayChange = isFailure || this.operation.workflow?.isDurable;
     const mustBeSaved =
-      !!history && !attempt.settings.atomic && (mayChange || history.all().some(({ state }) => state !== 'finished'));
+      !!history && !attempt.settings.atomic && (mayChange || history.some(({ state }) => state !== 'finished'));
     const stored = lease.finish(offHeap(data)).then((isOwner) => {
       const mayBeTaken = attempt.settings.resumable && !lease.isSurelyHeld;
       if (lease.isEndingLate && (mustBeSaved || mayBeTaken)) return new StoreUnavailableError();
@@ -224,7 +224,7 @@ export class Execution implements Holder {
       outcome !== 'free' ||
       lease.earlierMarks ||
       workflow?.isDurable ||
-      workflow?.history.all().some((step) => !step.isUntouched);
+      workflow?.history.some((step) => !step.isUntouched);
     const isOwner = await (handler === 'notCalled' ? lease.giveBack() : isKept ? lease.unlock(marks) : lease.remove());
     return handler === 'methodEnded' && !isOwner ? takenOver() : this.replacement;
   }

@@ -41,7 +41,7 @@ export async function run(
   } catch (error) {
     const { effects, workflow } = execution?.operation ?? {};
     const hasLeftSomething =
-      execution?.phase !== 'stored' && (effects?.first || workflow?.history.all().some(mayHaveHappened));
+      execution?.phase !== 'stored' && (effects?.first || workflow?.history.some(mayHaveHappened));
     const isUnknown =
       isOutcomeUnknown(error) || error instanceof InProgressError || error instanceof ResponseUnavailableError;
     report(hasLeftSomething || isUnknown ? 'doubt' : 'nothing', !isTryLater(error) && execution?.phase !== 'released');

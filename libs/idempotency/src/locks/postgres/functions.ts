@@ -4,7 +4,8 @@ import { statementsFor } from './statements.js';
 /**
  * The statements that every request sends live in functions. The server plans those once for each connection, which
  * spares it a third of its work, and unlike a prepared statement a function is there on any connection of a pooler.
- * A parameter's `_` keeps it apart from any column. Instances of two releases run side by side, so a function that changes needs a new suffix.
+ * A parameter's `_` keeps it apart from any column. Instances of two releases run side by side, so a function that
+ * changes needs a new suffix.
  */
 const FUNCTIONS = {
   insert: {

@@ -40,11 +40,7 @@ export class DurableCall {
     const { gate, history, past, settings } = this.context;
     this.assertAllowed(name, caller);
     this.phase = 'called';
-    if (
-      this.method &&
-      this.method.name !== name &&
-      (this.end || history.all().some(({ isInMethod }) => !!isInMethod))
-    ) {
+    if (this.method && this.method.name !== name && (this.end || history.some(({ isInMethod }) => !!isInMethod))) {
       const [now, then] = [name, this.method.name].map((each) => JSON.stringify(each));
       throw gate.refuse(stuck(`durable method ${now} would start, but an earlier attempt called ${then}`));
     }

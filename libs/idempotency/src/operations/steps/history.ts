@@ -50,11 +50,6 @@ export class History {
     this.parked.delete(stepId(step));
   }
 
-  /** In the order in which they began. */
-  all(): Step[] {
-    return [...this.steps.values()];
-  }
-
   /** In the order in which they finished, undos included. */
   finishedSteps(): Step[] {
     return [...this.steps.values()].filter(({ state }) => state === 'finished').sort((a, b) => a.last - b.last);
@@ -67,5 +62,10 @@ export class History {
   inside(step: StepName): Step[] {
     const ids = this.children.size > 0 && this.children.get(stepId(step));
     return ids ? [...ids].flatMap((id) => this.steps.get(id) ?? []) : [];
+  }
+
+  some(isWanted: (step: Step) => boolean): boolean {
+    for (const step of this.steps.values()) if (isWanted(step)) return true;
+    return false;
   }
 }

@@ -16,12 +16,12 @@ export class Past {
   private timer?: NodeJS.Timeout;
 
   constructor(
+    earlier: readonly Step[],
     private readonly history: History,
     private readonly patience: number,
   ) {
-    const earlier = history.all();
     for (const step of earlier) if (step.isUndo || this.undoing.has(step.parent)) this.undoing.add(stepId(step));
-    for (const step of earlier.sort((a, b) => a.last - b.last)) {
+    for (const step of earlier.toSorted((a, b) => a.last - b.last)) {
       if (step.isUndo) continue;
       if (step.isUntouched) this.untouched.set(stepId(step), step);
       else this.unasked.set(step.parent, (this.unasked.get(step.parent) ?? new Map()).set(stepId(step), step));

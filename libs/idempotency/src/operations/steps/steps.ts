@@ -169,8 +169,10 @@ export class Steps {
     await this.awaitTurn(step, frame);
     // Out of its order it may win a race that it had lost, and the step around it must not finish with that.
     const missing = past.missingEarlierThan(step, frame);
-    if (missing?.parent) frame.cutShort();
-    if (missing?.parent) gate.refuseAnswer(`step ${quote(missing)} of an earlier attempt was not asked for`);
+    if (missing?.parent) {
+      frame.cutShort();
+      gate.refuseAnswer(`step ${quote(missing)} of an earlier attempt was not asked for`);
+    }
     if (step.state === 'failed') throw frame.judged(restoreError(step.error!, settings.classes), !step.isUnjudged);
   }
 

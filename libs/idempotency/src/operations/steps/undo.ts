@@ -31,7 +31,7 @@ export class Undo {
   }
 
   get couldUndo(): boolean {
-    return this.phase !== 'over' && this.context.history.all().some((step) => this.isUndoable(step));
+    return this.phase !== 'over' && this.context.history.some((step) => this.isUndoable(step));
   }
 
   /** An error has left the frame. Undoes what that or an earlier attempt calls for, and resolves to the error to go on with. */

@@ -15,6 +15,8 @@ import { Steps } from './steps.js';
 import { Turns } from './turns.js';
 import { Undo } from './undo.js';
 
+const NO_OPTIONS = {};
+
 /** The steps, undos and durable method of one attempt. A handler that has none gets no workflow. */
 export class Workflow implements StepContext {
   readonly history: History;
@@ -36,7 +38,7 @@ export class Workflow implements StepContext {
     progress: Progress,
   ) {
     this.history = new History(progress.steps);
-    this.past = new Past(this.history, settings.patience);
+    this.past = new Past(progress.steps, this.history, settings.patience);
     this.turns = new Turns(this.past);
     this.gate = new Gate(journal, () => this.past.wake());
     this.steps = new Steps(this);
@@ -63,13 +65,13 @@ export class Workflow implements StepContext {
     name: string,
     given: (argument: never) => unknown,
     scope: Scope,
-    options: StepRequest['options'] = {},
+    options: StepRequest['options'] = NO_OPTIONS,
   ): Promise<unknown> {
     const { store } = this.journal;
     const frame = scope.frame ?? this.root;
     if (typeof name !== 'string' || name === '' || typeof given !== 'function')
       throw new TypeError('A step needs a name and a function.');
-    checkStepOptions(options);
+    if (options !== NO_OPTIONS) checkStepOptions(options);
     if (kind !== 'step' && !store.transaction)
       throw new Error(`A transaction needs PostgresLockService, and the store is ${store.constructor.name}.`);
     const fault = this.misplacement(scope, frame, options.undo !== undefined);
