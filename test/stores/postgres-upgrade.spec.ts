@@ -44,11 +44,12 @@ async function start(release?: string) {
       `select indexdef as line from pg_indexes where tablename = any($1) union all
       select concat_ws(' ', table_name, column_name, data_type, collation_name, is_nullable, column_default)
       from information_schema.columns where table_name = any($1) union all
-      select pg_get_functiondef(oid) from pg_proc where starts_with(proname, $2::text)`,
+      select regexp_replace(pg_get_functiondef(oid), '["[:space:]]', '', 'g')
+      from pg_proc where starts_with(proname, $2::text)`,
       [table, `${table}_entries`],
       table,
     );
-    return new Set(found.map(({ line }) => line.replaceAll(table, '').replace(/["\s]/g, '')));
+    return new Set(found.map(({ line }) => line.replaceAll(table, '')));
   }
   return { table, rows, put, create, open, inTransaction, indexes, isIndexed, isBuilding, schema };
 }
