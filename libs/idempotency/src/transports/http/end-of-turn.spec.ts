@@ -1,0 +1,39 @@
+import { performance } from 'node:perf_hooks';
+import { expect, it, onTestFinished, vi } from 'vitest';
+
+/** A fresh copy of the module, on an event loop that rests only when told to. */
+async function start() {
+  let idleTime = 0;
+  const timing = vi.spyOn(performance, 'nodeTiming', 'get').mockImplementation(() => ({ idleTime }) as never);
+  onTestFinished(() => timing.mockRestore());
+  vi.resetModules();
+  const { endOfTurn } = await import('./end-of-turn.js');
+  /** Resolves to whether each of the requests of one turn had to wait. */
+  return async function turn(requests, { isAfterRest }) {
+    if (isAfterRest) idleTime++;
+    const waits = Array.from({ length: requests }, endOfTurn);
+    expect(new Set(waits.filter(Boolean)).size).toBeLessThanOrEqual(1);
+    await waits.at(-1);
+    return waits.map(Boolean);
+  };
+}
+
+it('lets requests that come one at a time go on at once', async () => {
+  const turn = await start();
+  expect(await turn(1, { isAfterRest: true })).toEqual([true]);
+  expect(await turn(1, { isAfterRest: true })).toEqual([false]);
+  expect(await turn(1, { isAfterRest: true })).toEqual([false]);
+});
+
+it('keeps requests together again from the second one of a burst', async () => {
+  const turn = await start();
+  await turn(1, { isAfterRest: true });
+  expect(await turn(3, { isAfterRest: true })).toEqual([false, true, true]);
+  expect(await turn(3, { isAfterRest: true })).toEqual([true, true, true]);
+});
+
+it('keeps requests together while the event loop gets no rest', async () => {
+  const turn = await start();
+  await turn(1, { isAfterRest: true });
+  expect(await turn(2, { isAfterRest: false })).toEqual([true, true]);
+});
