@@ -1,5 +1,6 @@
 import { hash } from 'node:crypto';
 import { KeyInvalidError } from '../errors.js';
+import { rememberLast } from '../remember-last.js';
 import { quote } from './short-json.js';
 
 // Everything in this file is part of the stored format: a change loses the records that exist.
@@ -32,7 +33,7 @@ export function parseKey(supplied: unknown): string {
 
 /** In a header, a quoted key may be followed by parameters (RFC 8941), which are no part of it. */
 export function withoutParameters(header: string): string {
-  return KEY_WITH_PARAMETERS.exec(header)?.[1] ?? header;
+  return header.startsWith('"') ? (KEY_WITH_PARAMETERS.exec(header)?.[1] ?? header) : header;
 }
 
 /** An id as text, or `undefined` where its text would not tell it from another. */
@@ -46,9 +47,9 @@ export function scopeText(id: unknown): string | undefined {
 }
 
 /** A route as it goes into a record's id: an HTTP pattern loses the names of its parameters. */
-export function routeIdentity(route: string): string {
-  return quote(/^[A-Z-]+ \/.*[:*]/s.test(route) ? route.replace(PARAMETER_NAME, '$1') : route);
-}
+export const routeIdentity = rememberLast((route): string =>
+  quote(/^[A-Z-]+ \/.*[:*]/s.test(route) ? route.replace(PARAMETER_NAME, '$1') : route),
+);
 
 export function recordId(scope: string, identity: string, key: string): string {
   return digest(`[${quote(scope)},${identity},${quote(key)}]`);

@@ -3,6 +3,7 @@ import { isIP } from 'node:net';
 import { canonical } from '../records/canonical.js';
 import { GUEST, scopeText } from '../records/identity.js';
 import { quote } from '../records/short-json.js';
+import { rememberLast } from '../remember-last.js';
 import { credentialHeaders, lastingCookies, tenantIds } from './trait-names.js';
 
 /** What a transport knows about who is calling. */
@@ -61,7 +62,7 @@ export function callerTraits(source: CallerSource): string {
 
 function traitsOf(source: CallerSource): string {
   const user = userOf(source) as User | undefined;
-  const host = quote(hostOf(source.hostname));
+  const host = quote(hostOf(source.hostname ?? ''));
   if (user !== undefined) return `${host},"user",${trait(user.tenantId)},${trait(user.orgId)},${trait(user.iss)}`;
   const { authorization, cookie, 'x-api-key': apiKey } = source.headers ?? {};
   return `${host},"guest",${trait(authorization)},${trait(apiKey)},${trait(cookie)}`;
@@ -72,10 +73,10 @@ function trait(value: unknown): string {
 }
 
 /** One service is reached by many addresses and ports, so only a name counts. */
-function hostOf(given = ''): string {
+const hostOf = rememberLast((given): string => {
   const name = given.toLowerCase().replace(/\.?(:\d*)?$/, '');
   return given.startsWith('[') || isIP(name) || isIP(given) ? '' : name;
-}
+});
 
 /** The traits that have a digest of their own, beside the fingerprint. `caller` is missing with a custom scope. */
 export function furtherTraits(caller: CallerSource | undefined, host: string | undefined, keyHeader: string): string {
