@@ -1,3 +1,4 @@
+import { once } from 'node:events';
 import { createKeyv } from '@keyv/redis';
 import { CacheModule } from '@nestjs/cache-manager';
 import { KeyvAdapter } from 'cache-manager';
@@ -110,5 +111,35 @@ describe.skipIf(!urls.redis)('on a Redis of its own', () => {
     expect(handler).toHaveBeenCalledOnce();
     await admin.set(stored, 'garbage');
     expect(await service.release({ id: stored.slice(-22) })).toBe(true);
+  });
+
+  it('has ioredis read replies unbuffered, also after a reconnect, and leaves no listener', async () => {
+    const client = redisClient(server.url);
+    const store = new RedisLockService(client);
+    onTestFinished(() => store.close());
+    for (const connect of [() => {}, () => client.disconnect(true)]) {
+      connect();
+      await once(client, 'ready');
+      const listeners = client.stream.listeners('data');
+      const emit = vi.spyOn(client.stream, 'emit');
+      await store.read('app::key');
+      expect(emit.mock.calls.map(([event]) => event)).toContain('data');
+      expect(emit).not.toHaveBeenCalledWith('readable');
+      expect(client.stream.listeners('data')).toEqual(listeners);
+    }
+  });
+
+  it.each(['', ' ', '  1 a: ', '\n \t€ %S \r\n'])('stores %j whole from calls that are sent alone', async (data) => {
+    const client = redisClient(server.url);
+    const store = new RedisLockService(client);
+    onTestFinished(() => store.close());
+    await client.flushall();
+    await store.ping(); // A call takes its shortcut only just after a look at the replicas.
+    expect(await store.claim('app::key', { owner: 'first', lease: 60_000, ttl: 60_000 }, data)).toBeUndefined();
+    expect(await client.get('app::key')).toBe(`first:60000:${data}`);
+    expect(await store.finish('app::key', 'firs', 'wrong', 30_000)).toBe(false);
+    expect(await store.finish('app::key', 'first', data, 30_000)).toBe(true);
+    expect(await client.get('app::key')).toBe(`:${data}`);
+    expect(await client.pttl('app::key')).toSatisfy((left) => left > 0 && left <= 30_000);
   });
 });

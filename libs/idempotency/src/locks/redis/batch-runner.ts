@@ -2,7 +2,8 @@ import { performance } from 'node:perf_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { within } from '../within.js';
 import type { FailoverWatch } from './failover-watch.js';
-import type { Indexes } from './index-keys.js';
+import type { Indexes, IndexKeys } from './index-keys.js';
+import { isCrossSlot } from './lua-script.js';
 import type { PrimaryFinder } from './primary-finder.js';
 import { type Call, errorIn, isEnding, needsReplicas, type Result, resultOf } from './record-call.js';
 import { RECORD_SCRIPT, type Reply } from './record-script.js';
@@ -28,8 +29,32 @@ export class BatchRunner {
   ) {}
 
   /** Resolves to an outcome for each call. One that fails, or that waits for the replicas, is a promise of its own. */
-  async run(calls: Call[], indexes: Indexes): Promise<(Result | Promise<Result>)[]> {
-    const replies = await this.send(calls, indexes);
+  async run(calls: Call[], keys: IndexKeys, indexes = keys.single): Promise<(Result | Promise<Result>)[]> {
+    this.watch.start();
+    try {
+      const shortcut = this.tryShortcut(calls, indexes);
+      const reply = shortcut ? await shortcut : UNUSUAL;
+      return this.outcomesOf(calls, reply === UNUSUAL ? await this.send(calls, indexes) : [reply], indexes);
+    } catch (error) {
+      if (!isCrossSlot(error) || indexes !== keys.single) throw error;
+      this.finder.isSharded = true;
+      return calls.map((call) => this.runInSlot(call, keys));
+    }
+  }
+
+  /** On a sharded Redis each call goes alone, with the indexes of its hash slot. */
+  async runInSlot(call: Call, keys: IndexKeys): Promise<Result> {
+    return (await this.run([call], keys, keys.inSlot(keys.slotOf(call.key))))[0];
+  }
+
+  /** Gives the last endings a moment to reach the replicas. */
+  async close(): Promise<void> {
+    await within(WAIT_TIME, Promise.all(this.unconfirmed)).catch(() => {});
+    this.closing.abort();
+    this.closing = new AbortController();
+  }
+
+  private outcomesOf(calls: Call[], replies: Reply[], indexes: Indexes): (Result | Promise<Result>)[] {
     const replicas = this.replicasFor(calls, replies, indexes);
     if (replicas) this.deliverEndings(calls.filter(isEnding), indexes, replicas);
     return calls.map((call, at) => {
@@ -41,25 +66,15 @@ export class BatchRunner {
     });
   }
 
-  /** Gives the last endings a moment to reach the replicas. */
-  async close(): Promise<void> {
-    await within(WAIT_TIME, Promise.all(this.unconfirmed)).catch(() => {});
-    this.closing.abort();
-    this.closing = new AbortController();
+  private tryShortcut(calls: Call[], [index]: Indexes): Promise<Reply> | undefined {
+    const { verb, key, value, lifetime, guard } = calls[0]!;
+    const shortcut = SHORTCUTS[verb];
+    if (!shortcut || calls.length > 1 || this.watch.distrusted() !== undefined) return undefined;
+    return this.finder.use((connection) => shortcut.run(connection, [key, index], [`${lifetime} ${guard} ${value}`]));
   }
 
   private send(calls: Call[], indexes: Indexes): Promise<Reply[]> {
-    this.watch.start();
     const distrusted = this.watch.distrusted();
-    const shortcut = calls.length === 1 && distrusted === undefined && SHORTCUTS[calls[0]!.verb];
-    if (!shortcut) return this.sendBatch(calls, indexes, distrusted);
-    const { key, value, lifetime, guard } = calls[0]!;
-    return this.finder
-      .use((connection) => shortcut.run(connection, [key, indexes[0]], [value, lifetime, guard]))
-      .then((reply) => (reply === UNUSUAL ? this.sendBatch(calls, indexes, this.watch.distrusted()) : [reply]));
-  }
-
-  private sendBatch(calls: Call[], indexes: Indexes, distrusted?: string): Promise<Reply[]> {
     const [keys, args, batch]: [string[], string[], string[]] = [[], [], []];
     for (const { key, value, verb, guard, lifetime } of calls) {
       keys.push(key);

@@ -49,6 +49,7 @@ export function prefixOf(key: string): string {
 export class IndexKeys {
   readonly stems: Indexes;
   readonly single: Indexes;
+  private readonly start: string;
   /** The slot of each stem with a suffix of zero bytes. */
   private readonly origins: number[];
   /** A hash tag in the prefix leaves only one slot. */
@@ -59,7 +60,8 @@ export class IndexKeys {
     readonly prefix: string,
     readonly clientPrefix: string,
   ) {
-    this.stems = [`${prefix}::${NAMES[0]}`, `${prefix}::${NAMES[1]}`];
+    this.start = `${prefix}::`;
+    this.stems = [this.start + NAMES[0], this.start + NAMES[1]];
     this.single = [this.stems[0] + suffixOf(0), this.stems[1] + suffixOf(0)];
     this.origins = this.stems.map((stem) => slotOfText(clientPrefix + stem + '\0'.repeat(SUFFIX_LENGTH)));
     if (HASH_TAG.test(clientPrefix + prefix)) this.onlySlot = this.slotOf(prefix);
@@ -67,6 +69,11 @@ export class IndexKeys {
 
   get slots(): number[] {
     return this.onlySlot === undefined ? Array.from({ length: SLOTS }, (_, slot) => slot) : [this.onlySlot];
+  }
+
+  /** Whether a key reads `<prefix>::<id>` with this prefix. It is much cheaper than `prefixOf`. */
+  covers(key: string): boolean {
+    return key.startsWith(this.start) && !key.includes(':', this.start.length);
   }
 
   slotOf(key: string): number {

@@ -11,7 +11,7 @@ export class LuaScript<Reply> {
   }
 
   run(connection: RedisConnection, keys: string[], args: string[]): Promise<Reply> {
-    const all = [this.digest, String(keys.length)].concat(keys, args);
+    const all = [this.digest, String(keys.length), ...keys, ...args];
     return connection.send('evalsha', all, keys[0]).catch((error: unknown) => {
       if (!messageOf(error).startsWith('NOSCRIPT')) throw error;
       return connection.send('eval', all.with(0, this.source), keys[0]);

@@ -1,4 +1,6 @@
 import { randomInt } from 'node:crypto';
+import type { Readable } from 'node:stream';
+import { skipReadBuffer } from '../../patches/ioredis-socket.js';
 import { hasKeyPrefix } from '../../patches/node-redis-key-prefix.js';
 import type { Address, OwnConnection, RedisClient, RedisConnection, Sentinels } from './redis-connection.js';
 
@@ -15,6 +17,7 @@ interface IoRedisOptions {
 interface IoRedis {
   readonly status: string;
   readonly options: IoRedisOptions;
+  readonly stream: Readable;
   call(command: string, args: string[]): Promise<unknown>;
   createBuiltinCommand(command: string): { string(this: IoRedis, args: string[]): Promise<unknown> };
   nodes?(role: 'master'): IoRedis[];
@@ -97,7 +100,10 @@ function fromIoRedis(client: IoRedis, keyPrefix = client.options.keyPrefix ?? ''
     // A command made this way stays out of a cluster's automatic pipelines, which fail or are redirected as a whole.
     send: client.nodes
       ? (command, args) => client.createBuiltinCommand(command).string.call(client, args)
-      : (command, args) => client.call(command, args),
+      : (command, args) => {
+          if (client.status === 'ready') skipReadBuffer(client.stream);
+          return client.call(command, args);
+        },
     isClosed: () => client.status === 'end',
     async primaries(): Promise<RedisConnection[]> {
       if (!client.nodes) return [connection];

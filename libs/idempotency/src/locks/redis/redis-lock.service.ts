@@ -19,7 +19,6 @@ import { checkDurability, type Checkup, examine } from './boot-check.js';
 import { FailoverWatch } from './failover-watch.js';
 import { IndexKeys, prefixOf } from './index-keys.js';
 import { IndexReader } from './index-reader.js';
-import { isCrossSlot } from './lua-script.js';
 import { tagOfQueue, TAGS } from './plan-script.js';
 import { PrimaryFinder } from './primary-finder.js';
 import type { Call, Lease } from './record-call.js';
@@ -48,6 +47,7 @@ export class RedisLockService extends LockService {
   private readonly watch: FailoverWatch;
   private readonly runner: BatchRunner;
   private readonly namespaces = new Map<string, Namespace>();
+  private lastUsed?: Namespace;
 
   constructor(readonly appClient: RedisClient) {
     super();
@@ -99,7 +99,7 @@ export class RedisLockService extends LockService {
 
   override plan(key: string, owner: string, { standing, reviewIn, turn }: Plan): Promise<boolean> {
     const plan = { standing: TAGS[standing], reviewIn, queue: turn && tagOfQueue(turn.queue), dueIn: turn?.dueIn };
-    const { survey } = this.namespace(prefixOf(key)).reader;
+    const { survey } = this.namespaceOf(key).reader;
     return this.call<boolean>('plan', key, `${owner}:`, JSON.stringify(plan)).finally(() => survey.forgetSlots());
   }
 
@@ -160,29 +160,21 @@ export class RedisLockService extends LockService {
 
   private call<Result>(verb: Verb, key: string, guard = '', value = '', lifetime = 0): Promise<Result> {
     const call: Call = { verb, key, guard, value, lifetime: String(lifetime) };
-    const { keys, batcher } = this.namespace(prefixOf(key));
+    const { keys, batcher } = this.namespaceOf(key);
     return (
-      this.finder.isSharded ? this.runAlone(call, keys) : batcher.add(call, value.length + guard.length)
+      this.finder.isSharded ? this.runner.runInSlot(call, keys) : batcher.add(call, value.length + guard.length)
     ) as Promise<Result>;
   }
 
-  private async runAlone(call: Call, keys: IndexKeys): Promise<unknown> {
-    return (await this.runner.run([call], keys.inSlot(keys.slotOf(call.key))))[0];
-  }
-
-  private runTogether(calls: Call[], keys: IndexKeys): Promise<unknown[]> {
-    return this.runner.run(calls, keys.single).catch((error: unknown) => {
-      if (!isCrossSlot(error)) throw error;
-      this.finder.isSharded = true;
-      return calls.map((call) => this.runAlone(call, keys));
-    });
+  private namespaceOf(key: string): Namespace {
+    return this.lastUsed?.keys.covers(key) ? this.lastUsed : (this.lastUsed = this.namespace(prefixOf(key)));
   }
 
   private namespace(prefix: string): Namespace {
     let namespace = this.namespaces.get(prefix);
     if (!namespace) {
       const keys = new IndexKeys(prefix, this.finder.app.keyPrefix);
-      const batcher = new Batcher((calls: Call[]) => this.runTogether(calls, keys), BATCH_SIZE);
+      const batcher = new Batcher((calls: Call[]) => this.runner.run(calls, keys), BATCH_SIZE);
       this.namespaces.set(prefix, (namespace = { keys, reader: new IndexReader(this.finder, keys), batcher }));
     }
     return namespace;

@@ -4,15 +4,20 @@ import type { Reply, Verb } from './record-script.js';
 /** The reply of a shortcut that has changed nothing, and leaves the call to the record script. */
 export const UNUSUAL = 'unusual';
 
+/** An owner's name has no spaces. */
+const READ_ARGUMENT = `local _, headEnd, lifetime, guard = string.find(ARGV[1], '^(%S*) (%S*) ')
+local value = string.sub(ARGV[1], headEnd + 1)`;
+
 /**
  * The usual course of a plain request's two calls, for a call that is sent alone. Redis sets up all of the record
  * script for each run, which costs as much as the work itself. KEYS are the record and the index of those with no plan.
- * ARGV is the value, the milliseconds to live and the guard.
+ * The one argument is `<milliseconds to live> <guard> <value>`, since clients and Redis both pay for every argument.
  */
 export const SHORTCUTS: Partial<Record<Verb, LuaScript<Reply>>> = {
   claim: new LuaScript(`
-local call, key, index, lifetime = redis.call, KEYS[1], KEYS[2], ARGV[2]
-local created = redis.pcall('SET', key, ARGV[1], 'NX', 'PX', lifetime)
+local call, key, index = redis.call, KEYS[1], KEYS[2]
+${READ_ARGUMENT}
+local created = redis.pcall('SET', key, value, 'NX', 'PX', lifetime)
 if not (created and created.ok) then
   return redis.pcall('GETRANGE', key, '0', '0') == ':' and call('GET', key) or '${UNUSUAL}'
 end
@@ -23,8 +28,9 @@ return 0`),
 
   // It begins with ZREM, which a full server allows.
   finish: new LuaScript(`
-local key, guard = KEYS[1], ARGV[3]
-if redis.pcall('GETRANGE', key, 0, #guard - 1) ~= guard or redis.pcall('ZREM', KEYS[2], key) ~= 1 then return '${UNUSUAL}' end
-redis.call('SET', key, ARGV[1], 'PX', ARGV[2])
+local key = KEYS[1]
+${READ_ARGUMENT}
+if redis.pcall('GETRANGE', key, '0', #guard - 1) ~= guard or redis.pcall('ZREM', KEYS[2], key) ~= 1 then return '${UNUSUAL}' end
+redis.call('SET', key, value, 'PX', lifetime)
 return 1`),
 };
