@@ -1,6 +1,6 @@
 import { execFile } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
-import { mkdirSync, writeFileSync } from 'node:fs';
+import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import { spawnApp } from '../test/support/process.mjs';
@@ -18,6 +18,9 @@ const CHARGE = {
 const REPLAYED_KEYS = 1000;
 /** In seconds. On two cores, V8 needs about so long to optimize a subject's code. */
 const WARM_UP = 4;
+/** The hundredths that the host may steal in each second of a round. */
+const QUIET = 2;
+const MAX_TRIES = 6;
 
 mkdirSync('build', { recursive: true });
 writeFileSync(BODY_FILE, JSON.stringify(CHARGE));
@@ -56,20 +59,29 @@ export async function load({ app, name }, { seconds, isReplay = false, connectio
   return { rate: (requests / duration) * 1e6, p50: p50 / 1000, p99: p99 / 1000, cpu };
 }
 
+/** The hundredths of a second for which the host has kept this machine's cores waiting. */
+const stolenTime = () => Number(readFileSync('/proc/stat', 'utf8').split(/\s+/)[8]);
+
 /**
  * Loads the subjects in turn, round after round, so that a slow moment of the machine reaches all alike, and gives each
  * one's medians. A longer round comes first and does not count: it warms the code up, and stores the keys to replay.
+ * A round that the host has disturbed is made up for, and the quietest ones count.
  */
 export async function compare(subjects, { rounds, seconds }, options) {
-  const samples = subjects.map(() => []);
   for (const subject of subjects) await load(subject, { seconds: WARM_UP, ...options });
-  for (let round = 0; round < rounds; round++) {
-    for (const [index, subject] of subjects.entries())
-      samples[index].push(await load(subject, { seconds, ...options }));
+  const taken = [];
+  const isQuiet = ({ stolen }) => stolen <= QUIET * seconds * subjects.length;
+  while (taken.filter(isQuiet).length < rounds && taken.length < MAX_TRIES * rounds) {
+    const [before, samples] = [stolenTime(), []];
+    for (const subject of subjects) samples.push(await load(subject, { seconds, ...options }));
+    taken.push({ samples, stolen: stolenTime() - before });
   }
-  return samples.map((own) =>
-    Object.fromEntries(Object.keys(own[0]).map((figure) => [figure, median(own.map((sample) => sample[figure]))])),
-  );
+  const counted = taken.sort((one, other) => one.stolen - other.stolen).slice(0, rounds);
+  if (!counted.every(isQuiet)) console.warn('The host was busy, so the next table is not to be trusted.');
+  return subjects.map((_, index) => {
+    const own = counted.map(({ samples }) => samples[index]);
+    return Object.fromEntries(Object.keys(own[0]).map((figure) => [figure, median(own.map((one) => one[figure]))]));
+  });
 }
 
 /** The median of the times that the app itself measures. */
