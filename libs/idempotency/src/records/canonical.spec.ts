@@ -120,6 +120,11 @@ it('makes the text that 0.2.0 made, in a small payload and anywhere in a large o
   );
 });
 
+it('writes every UTF-16 code unit as JSON does', () => {
+  const texts = Array.from({ length: 0x10000 }, (_, code) => `a${String.fromCharCode(code)}é`);
+  expect(canonical(texts)).toBe(JSON.stringify(texts));
+});
+
 it('carries nothing over from a payload that it refused, or into one that a toJSON() asks for', () => {
   class Signed {
     toJSON() {

@@ -6,7 +6,7 @@ const MAX_COPIED = 1024;
 const SPACE = 0x20;
 const QUOTE = 0x22;
 const BACKSLASH = 0x5c;
-const TILDE = 0x7e;
+const FIRST_SURROGATE = 0xd800;
 
 /** Joins millions of short texts in a buffer. With `+`, each would be an object that the garbage collector has to move. */
 export class TextBuilder {
@@ -46,11 +46,13 @@ export class TextBuilder {
     bytes[at++] = QUOTE;
     for (let index = 0; index < text.length; index++) {
       const code = text.charCodeAt(index);
-      if (code < SPACE || code > TILDE || code === QUOTE || code === BACKSLASH) {
+      if (code < SPACE || code >= FIRST_SURROGATE) {
         this.end += bytes.write(JSON.stringify(text), this.end);
         return;
       }
-      bytes[at++] = code;
+      if (code === QUOTE || code === BACKSLASH) bytes[at++] = BACKSLASH;
+      if (code < 0x80) bytes[at++] = code;
+      else at = writeUtf8(bytes, at, code);
     }
     bytes[at++] = QUOTE;
     this.end = at;
@@ -68,4 +70,15 @@ export class TextBuilder {
     if (this.end + bytes > SIZE) this.add('');
     return this.end;
   }
+}
+
+/** Writes a character of two or three bytes, and returns where it ends. */
+function writeUtf8(bytes: Buffer, at: number, code: number): number {
+  if (code < 0x800) bytes[at++] = 0xc0 | (code >> 6);
+  else {
+    bytes[at++] = 0xe0 | (code >> 12);
+    bytes[at++] = 0x80 | ((code >> 6) & 0x3f);
+  }
+  bytes[at++] = 0x80 | (code & 0x3f);
+  return at;
 }
