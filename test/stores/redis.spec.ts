@@ -137,7 +137,7 @@ describe.skipIf(!urls.redis)('on a Redis of its own', () => {
     await store.ping(); // A call takes its shortcut only just after a look at the replicas.
     expect(await store.claim('app::key', { owner: 'first', lease: 60_000, ttl: 60_000 }, data)).toBeUndefined();
     expect(await client.get('app::key')).toBe(`first:60000:${data}`);
-    expect(await store.finish('app::key', 'firs', 'wrong', 30_000)).toBe(false);
+    for (const other of ['firs', 'f x']) expect(await store.finish('app::key', other, 'wrong', 30_000)).toBe(false);
     expect(await store.finish('app::key', 'first', data, 30_000)).toBe(true);
     expect(await client.get('app::key')).toBe(`:${data}`);
     expect(await client.pttl('app::key')).toSatisfy((left) => left > 0 && left <= 30_000);

@@ -8,8 +8,8 @@ import type { Readable } from 'node:stream';
 const patched = new WeakSet<Readable>();
 const ignore = (): void => {};
 
-export function skipReadBuffer(socket: Readable): void {
-  if (patched.has(socket)) return;
+export function skipReadBuffer(socket: Readable | undefined): void {
+  if (!socket || patched.has(socket)) return;
   patched.add(socket);
   socket.on('data', ignore).off('data', ignore);
 }

@@ -7,6 +7,7 @@ const SPACE = 0x20;
 const QUOTE = 0x22;
 const BACKSLASH = 0x5c;
 const FIRST_SURROGATE = 0xd800;
+const LAST_SURROGATE = 0xdfff;
 
 /** Joins millions of short texts in a buffer. With `+`, each would be an object that the garbage collector has to move. */
 export class TextBuilder {
@@ -46,7 +47,7 @@ export class TextBuilder {
     bytes[at++] = QUOTE;
     for (let index = 0; index < text.length; index++) {
       const code = text.charCodeAt(index);
-      if (code < SPACE || code >= FIRST_SURROGATE) {
+      if (code < SPACE || (code >= FIRST_SURROGATE && code <= LAST_SURROGATE)) {
         this.end += bytes.write(JSON.stringify(text), this.end);
         return;
       }

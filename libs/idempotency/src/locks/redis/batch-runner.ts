@@ -33,10 +33,12 @@ export class BatchRunner {
     this.watch.start();
     try {
       const shortcut = this.tryShortcut(calls, indexes);
-      const reply = shortcut ? await shortcut : UNUSUAL;
-      return this.outcomesOf(calls, reply === UNUSUAL ? await this.send(calls, indexes) : [reply], indexes);
+      const reply = shortcut && (await shortcut);
+      const isAnswered = reply !== undefined && reply !== UNUSUAL;
+      return this.outcomesOf(calls, isAnswered ? [reply] : await this.send(calls, indexes), indexes);
     } catch (error) {
-      if (!isCrossSlot(error) || indexes !== keys.single) throw error;
+      const wasInSlot = indexes !== keys.single;
+      if (wasInSlot || !isCrossSlot(error)) throw error;
       this.finder.isSharded = true;
       return calls.map((call) => this.runInSlot(call, keys));
     }
@@ -69,7 +71,7 @@ export class BatchRunner {
   private tryShortcut(calls: Call[], [index]: Indexes): Promise<Reply> | undefined {
     const { verb, key, value, lifetime, guard } = calls[0]!;
     const shortcut = SHORTCUTS[verb];
-    if (!shortcut || calls.length > 1 || this.watch.distrusted() !== undefined) return undefined;
+    if (!shortcut || calls.length > 1 || guard.includes(' ') || this.watch.distrusted() !== undefined) return undefined;
     return this.finder.use((connection) => shortcut.run(connection, [key, index], [`${lifetime} ${guard} ${value}`]));
   }
 

@@ -17,7 +17,7 @@ interface IoRedisOptions {
 interface IoRedis {
   readonly status: string;
   readonly options: IoRedisOptions;
-  readonly stream: Readable;
+  readonly stream?: Readable;
   call(command: string, args: string[]): Promise<unknown>;
   createBuiltinCommand(command: string): { string(this: IoRedis, args: string[]): Promise<unknown> };
   nodes?(role: 'master'): IoRedis[];

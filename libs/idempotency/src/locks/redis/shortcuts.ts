@@ -4,8 +4,7 @@ import type { Reply, Verb } from './record-script.js';
 /** The reply of a shortcut that has changed nothing, and leaves the call to the record script. */
 export const UNUSUAL = 'unusual';
 
-/** An owner's name has no spaces. */
-const READ_ARGUMENT = `local _, headEnd, lifetime, guard = string.find(ARGV[1], '^(%S*) (%S*) ')
+const READ_ARGUMENT = `local _, headEnd, lifetime, guard = string.find(ARGV[1], '^([^ ]*) ([^ ]*) ')
 local value = string.sub(ARGV[1], headEnd + 1)`;
 
 /**

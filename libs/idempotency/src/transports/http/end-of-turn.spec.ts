@@ -28,8 +28,8 @@ it('lets requests that come one at a time go on at once', async () => {
 it('keeps requests together again from the second one of a burst', async () => {
   const turn = await start();
   await turn(1, { isAfterRest: true });
-  expect(await turn(3, { isAfterRest: true })).toEqual([false, true, true]);
-  expect(await turn(3, { isAfterRest: true })).toEqual([true, true, true]);
+  expect(await turn(2, { isAfterRest: true })).toEqual([false, true]);
+  expect(await turn(2, { isAfterRest: true })).toEqual([true, true]);
 });
 
 it('keeps requests together while the event loop gets no rest', async () => {

@@ -9,8 +9,8 @@ export interface HasPreHandlers {
 }
 
 let shared: Promise<void> | undefined;
-/** How many requests have waited for the latest turn. */
-let waiters = 0;
+/** How many requests have come since the event loop last rested. */
+let arrivals = 0;
 let lastIdleTime = 0;
 
 /**
@@ -21,9 +21,10 @@ let lastIdleTime = 0;
 export function endOfTurn(): Promise<void> | undefined {
   const { idleTime } = performance.nodeTiming;
   const hasRested = idleTime > lastIdleTime;
+  const isAlone = hasRested && arrivals === 1;
   lastIdleTime = idleTime;
-  if (hasRested && waiters === 1) return undefined;
-  waiters = shared ? waiters + 1 : 1;
+  arrivals = hasRested ? 1 : arrivals + 1;
+  if (isAlone) return undefined;
   return (shared ??= setImmediate().then(() => (shared = undefined)));
 }
 
