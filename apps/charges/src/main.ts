@@ -21,6 +21,12 @@ console.log(`
 Swagger UI: ${url}/docs
 Console:    ${url}/api/console (user "operator", password "demo")
 
+To see a replay, send this twice:
+
+  curl -i ${url}/api/charges \\
+    -H 'Authorization: Bearer sk_test_demo' -H 'Idempotency-Key: charge-1' -H 'Content-Type: application/json' \\
+    -d '{"amount":4900,"currency":"usd","source":"pm_card_visa"}'
+
 To leave an operation stuck for the console, send this once:
 
   curl ${url}/api/charges \\
