@@ -33,7 +33,7 @@ export function parseKey(supplied: unknown): string {
 
 /** In a header, a quoted key may be followed by parameters (RFC 8941), which are no part of it. */
 export function withoutParameters(header: string): string {
-  return header.startsWith('"') ? (KEY_WITH_PARAMETERS.exec(header)?.[1] ?? header) : header;
+  return KEY_WITH_PARAMETERS.exec(header)?.[1] ?? header;
 }
 
 /** An id as text, or `undefined` where its text would not tell it from another. */

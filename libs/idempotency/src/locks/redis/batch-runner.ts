@@ -2,8 +2,7 @@ import { performance } from 'node:perf_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { within } from '../within.js';
 import type { FailoverWatch } from './failover-watch.js';
-import type { Indexes, IndexKeys } from './index-keys.js';
-import { isCrossSlot } from './lua-script.js';
+import type { Indexes } from './index-keys.js';
 import type { PrimaryFinder } from './primary-finder.js';
 import { type Call, errorIn, isEnding, needsReplicas, type Result, resultOf } from './record-call.js';
 import { RECORD_SCRIPT, type Reply } from './record-script.js';
@@ -29,34 +28,12 @@ export class BatchRunner {
   ) {}
 
   /** Resolves to an outcome for each call. One that fails, or that waits for the replicas, is a promise of its own. */
-  async run(calls: Call[], keys: IndexKeys, indexes = keys.single): Promise<(Result | Promise<Result>)[]> {
+  async run(calls: Call[], indexes: Indexes): Promise<(Result | Promise<Result>)[]> {
     this.watch.start();
-    try {
-      const shortcut = this.tryShortcut(calls, indexes);
-      const reply = shortcut && (await shortcut);
-      const isAnswered = reply !== undefined && reply !== UNUSUAL;
-      return this.outcomesOf(calls, isAnswered ? [reply] : await this.send(calls, indexes), indexes);
-    } catch (error) {
-      const wasInSlot = indexes !== keys.single;
-      if (wasInSlot || !isCrossSlot(error)) throw error;
-      this.finder.isSharded = true;
-      return calls.map((call) => this.runInSlot(call, keys));
-    }
-  }
-
-  /** On a sharded Redis each call goes alone, with the indexes of its hash slot. */
-  async runInSlot(call: Call, keys: IndexKeys): Promise<Result> {
-    return (await this.run([call], keys, keys.inSlot(keys.slotOf(call.key))))[0];
-  }
-
-  /** Gives the last endings a moment to reach the replicas. */
-  async close(): Promise<void> {
-    await within(WAIT_TIME, Promise.all(this.unconfirmed)).catch(() => {});
-    this.closing.abort();
-    this.closing = new AbortController();
-  }
-
-  private outcomesOf(calls: Call[], replies: Reply[], indexes: Indexes): (Result | Promise<Result>)[] {
+    const shortcut = this.tryShortcut(calls, indexes);
+    const reply = shortcut && (await shortcut);
+    const isAnswered = reply !== undefined && reply !== UNUSUAL;
+    const replies = isAnswered ? [reply] : await this.send(calls, indexes);
     const replicas = this.replicasFor(calls, replies, indexes);
     if (replicas) this.deliverEndings(calls.filter(isEnding), indexes, replicas);
     return calls.map((call, at) => {
@@ -66,6 +43,13 @@ export class BatchRunner {
       const result = resultOf(call, replies[at]!);
       return replicas && needsReplicas(call, result) ? replicas.confirm().then(() => result) : result;
     });
+  }
+
+  /** Gives the last endings a moment to reach the replicas. */
+  async close(): Promise<void> {
+    await within(WAIT_TIME, Promise.all(this.unconfirmed)).catch(() => {});
+    this.closing.abort();
+    this.closing = new AbortController();
   }
 
   private tryShortcut(calls: Call[], [index]: Indexes): Promise<Reply> | undefined {

@@ -19,6 +19,7 @@ import { checkDurability, type Checkup, examine } from './boot-check.js';
 import { FailoverWatch } from './failover-watch.js';
 import { IndexKeys, prefixOf } from './index-keys.js';
 import { IndexReader } from './index-reader.js';
+import { isCrossSlot } from './lua-script.js';
 import { tagOfQueue, TAGS } from './plan-script.js';
 import { PrimaryFinder } from './primary-finder.js';
 import type { Call, Lease } from './record-call.js';
@@ -162,8 +163,20 @@ export class RedisLockService extends LockService {
     const call: Call = { verb, key, guard, value, lifetime: String(lifetime) };
     const { keys, batcher } = this.namespaceOf(key);
     return (
-      this.finder.isSharded ? this.runner.runInSlot(call, keys) : batcher.add(call, value.length + guard.length)
+      this.finder.isSharded ? this.runAlone(call, keys) : batcher.add(call, value.length + guard.length)
     ) as Promise<Result>;
+  }
+
+  private async runAlone(call: Call, keys: IndexKeys): Promise<unknown> {
+    return (await this.runner.run([call], keys.inSlot(keys.slotOf(call.key))))[0];
+  }
+
+  private runTogether(calls: Call[], keys: IndexKeys): Promise<unknown[]> {
+    return this.runner.run(calls, keys.single).catch((error: unknown) => {
+      if (!isCrossSlot(error)) throw error;
+      this.finder.isSharded = true;
+      return calls.map((call) => this.runAlone(call, keys));
+    });
   }
 
   private namespaceOf(key: string): Namespace {
@@ -174,7 +187,7 @@ export class RedisLockService extends LockService {
     let namespace = this.namespaces.get(prefix);
     if (!namespace) {
       const keys = new IndexKeys(prefix, this.finder.app.keyPrefix);
-      const batcher = new Batcher((calls: Call[]) => this.runner.run(calls, keys), BATCH_SIZE);
+      const batcher = new Batcher((calls: Call[]) => this.runTogether(calls, keys), BATCH_SIZE);
       this.namespaces.set(prefix, (namespace = { keys, reader: new IndexReader(this.finder, keys), batcher }));
     }
     return namespace;
