@@ -58,6 +58,7 @@ const DRIVER_PATCHES = [
   'driver-classes',
   'driver-pools',
   'drizzle-client',
+  'ioredis-command',
   'ioredis-socket',
   'mysql2-connection',
   'node-redis-key-prefix',

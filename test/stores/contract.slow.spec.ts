@@ -1,5 +1,7 @@
 // The store tests on the other clients and topologies.
 import { Cluster, Redis } from 'ioredis';
+import ioredis4 from 'ioredis-4';
+import * as ioredis5 from 'ioredis-5';
 import { PostgresLockService, RedisLockService } from 'nestjs-idempotent';
 import { testLockService } from 'nestjs-idempotent/testing';
 import * as redis5 from 'redis';
@@ -12,15 +14,18 @@ import { pgPool, redisClient, urls } from '../support/stores.js';
 
 const check = (name, url, createStore) =>
   describe.skipIf(!url)(name, () => testLockService({ it, createStore, precision: 40, onSkip() {} }));
+const olderIoRedis = Object.entries<any>({ 4: ioredis4, 5: ioredis5 });
 const nodeRedis = Object.entries<any>({ 4: redis4, 5: redis5, 6: redis6 });
 
 async function storeOn(client) {
-  if (!(client instanceof Redis || client instanceof Cluster)) await client.connect();
+  if (!('call' in client)) await client.connect();
   onTestFinished(() => client.disconnect());
   return new RedisLockService(client);
 }
 
 check('ioredis', urls.redis, () => storeOn(new Redis(urls.redis!, { keyPrefix: 'app:', stringNumbers: true })));
+for (const [version, { default: Client }] of olderIoRedis)
+  check(`ioredis ${version}`, urls.redis, () => storeOn(new Client(urls.redis, { keyPrefix: 'app:' })));
 for (const [version, { createClient }] of nodeRedis)
   check(`node-redis ${version}`, urls.redis, () => storeOn(createClient({ url: urls.redis })));
 check(
@@ -37,6 +42,9 @@ describe.skipIf(!urls.redis)('a cluster of three', () => {
 
   const clients = {
     ioredis: () => new Cluster([cluster.nodes[0].url]),
+    ...Object.fromEntries(
+      olderIoRedis.map(([version, older]) => [`ioredis ${version}`, () => new older.Cluster([cluster.nodes[0].url])]),
+    ),
     ...Object.fromEntries(
       nodeRedis.map(([version, { createCluster }]) => [
         `node-redis ${version}`,

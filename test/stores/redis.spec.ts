@@ -129,6 +129,27 @@ describe.skipIf(!urls.redis)('on a Redis of its own', () => {
     }
   });
 
+  it('spares ioredis the flattening of arguments', async () => {
+    const client = redisClient(server.url);
+    const store = new RedisLockService(client);
+    onTestFinished(() => store.close());
+    const sendCommand = vi.spyOn(client, 'sendCommand');
+    await store.read('app::key');
+    // `Array.prototype.flat` would have made a plain array.
+    const [{ args }] = sendCommand.mock.calls.find(([{ name }]) => name === 'evalsha')!;
+    expect(Object.hasOwn(args, 'flat')).toBe(true);
+  });
+
+  it("puts the client's prefix before a key once, also when the script has to be sent again", async () => {
+    const [client, admin] = [redisClient(server.url, { keyPrefix: 'own:' }), redisClient(server.url)];
+    const store = new RedisLockService(client);
+    onTestFinished(() => store.close());
+    await admin.flushall();
+    await admin.script('FLUSH');
+    await store.claim('app::key', { owner: 'first', lease: 60_000, ttl: 60_000 }, 'data');
+    expect((await admin.keys('*')).sort()).toEqual(['own:app::#unfinished.record.0000', 'own:app::key']);
+  });
+
   it.each(['', ' ', '  1 a: ', '\n \t€ %S \r\n'])('stores %j whole from calls that are sent alone', async (data) => {
     const client = redisClient(server.url);
     const store = new RedisLockService(client);

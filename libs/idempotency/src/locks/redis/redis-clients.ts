@@ -1,5 +1,6 @@
 import { randomInt } from 'node:crypto';
 import type { Readable } from 'node:stream';
+import { type CommandSender, senderFor } from '../../patches/ioredis-command.js';
 import { skipReadBuffer } from '../../patches/ioredis-socket.js';
 import { hasKeyPrefix } from '../../patches/node-redis-key-prefix.js';
 import type { Address, OwnConnection, RedisClient, RedisConnection, Sentinels } from './redis-connection.js';
@@ -14,12 +15,10 @@ interface IoRedisOptions {
   natMap?: Record<string, Address> | ((address: string) => Address | null);
 }
 
-interface IoRedis {
+interface IoRedis extends CommandSender {
   readonly status: string;
   readonly options: IoRedisOptions;
   readonly stream?: Readable;
-  call(command: string, args: string[]): Promise<unknown>;
-  createBuiltinCommand(command: string): { string(this: IoRedis, args: string[]): Promise<unknown> };
   nodes?(role: 'master'): IoRedis[];
   duplicate(options?: object): IoRedis;
   on(event: 'error', listener: () => void): IoRedis;
@@ -46,7 +45,6 @@ const IOREDIS_WITHOUT_RECONNECT = {
   reconnectOnError: null,
   failoverDetector: false,
   enableOfflineQueue: true,
-  enableAutoPipelining: false,
   commandTimeout: undefined,
 };
 
@@ -93,17 +91,15 @@ function isIoRedis(client: object): client is IoRedis {
 }
 
 function fromIoRedis(client: IoRedis, keyPrefix = client.options.keyPrefix ?? ''): RedisConnection {
+  const send = senderFor(client);
   const connection: RedisConnection = {
     isCluster: client.nodes !== undefined,
     keyPrefix,
     sentinels: sentinelsOf(client),
-    // A command made this way stays out of a cluster's automatic pipelines, which fail or are redirected as a whole.
-    send: client.nodes
-      ? (command, args) => client.createBuiltinCommand(command).string.call(client, args)
-      : (command, args) => {
-          if (client.status === 'ready') skipReadBuffer(client.stream);
-          return client.call(command, args);
-        },
+    send(command, args): Promise<unknown> {
+      if (client.status === 'ready') skipReadBuffer(client.stream);
+      return send(command, args);
+    },
     isClosed: () => client.status === 'end',
     async primaries(): Promise<RedisConnection[]> {
       if (!client.nodes) return [connection];
