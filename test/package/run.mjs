@@ -59,6 +59,7 @@ const DRIVER_PATCHES = [
   'driver-pools',
   'drizzle-client',
   'ioredis-command',
+  'ioredis-database',
   'ioredis-socket',
   'mysql2-connection',
   'node-redis-key-prefix',

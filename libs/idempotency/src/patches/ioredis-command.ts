@@ -1,20 +1,22 @@
-// Touches: learns ioredis's `Command` class from one of a client's methods, and gives it arrays with a `flat` of their own.
-// Why: ioredis flattens the arguments of each command, and `Array.prototype.flat` takes longer than all else that it does
-// for one. The class is public, but an import of it would stop an app without ioredis from bundling.
-// If it does not take: without the class the boot stops. If `flat` is not asked for, calls to Redis are slower.
+// Touches: learns ioredis's `Command` class from a client's method, and gives it arrays with a `flat` of their own.
+// Why: ioredis calls `flat` on the arguments of each command, which is slow enough to show in a lone request. The class
+// is public, but an import of it would stop an app without ioredis from bundling.
+// If it does not take: without the class the boot stops. If ioredis does not call `flat`, nothing changes.
 
 type CommandClass = new (name: string, args: string[], options: object) => object;
 
 export interface CommandSender {
   readonly options: { keyPrefix?: string };
-  createBuiltinCommand(name: string): { string(this: object): unknown };
+  createBuiltinCommand?(name: string): { string?(this: object): CommandClass | undefined };
   sendCommand(command: object): unknown;
 }
 
-/** Its commands stay out of a cluster's automatic pipelines, which fail or are redirected as a whole. */
+/** Its commands stay out of automatic pipelines, which on a cluster fail or are redirected as a whole. */
 export function senderFor(client: CommandSender): (name: string, args: string[]) => Promise<unknown> {
   const standIn = { options: {}, sendCommand: (command: object): unknown => command.constructor };
-  const Command = client.createBuiltinCommand('ping').string.call(standIn) as CommandClass;
+  const Command = client.createBuiltinCommand?.('ping').string?.call(standIn);
+  if (typeof Command !== 'function')
+    throw new TypeError('RedisLockService needs the ioredis client itself, not a wrapper.');
   return (name, args) => {
     const options = { keyPrefix: client.options.keyPrefix, replyEncoding: 'utf8' };
     return client.sendCommand(new Command(name, alreadyFlat(args), options)) as Promise<unknown>;

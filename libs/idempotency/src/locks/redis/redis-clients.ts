@@ -1,11 +1,13 @@
 import { randomInt } from 'node:crypto';
 import type { Readable } from 'node:stream';
 import { type CommandSender, senderFor } from '../../patches/ioredis-command.js';
+import { databaseOf, keepDatabase, type SelectingClient } from '../../patches/ioredis-database.js';
 import { skipReadBuffer } from '../../patches/ioredis-socket.js';
 import { hasKeyPrefix } from '../../patches/node-redis-key-prefix.js';
 import type { Address, OwnConnection, RedisClient, RedisConnection, Sentinels } from './redis-connection.js';
 
 interface IoRedisOptions {
+  db?: number;
   keyPrefix?: string;
   name?: string;
   sentinels?: Address[] | null;
@@ -15,13 +17,13 @@ interface IoRedisOptions {
   natMap?: Record<string, Address> | ((address: string) => Address | null);
 }
 
-interface IoRedis extends CommandSender {
+interface IoRedis extends CommandSender, SelectingClient {
   readonly status: string;
   readonly options: IoRedisOptions;
   readonly stream?: Readable;
   nodes?(role: 'master'): IoRedis[];
   duplicate(options?: object): IoRedis;
-  on(event: 'error', listener: () => void): IoRedis;
+  on(event: string, listener: () => void): IoRedis;
   disconnect(): void;
 }
 
@@ -45,6 +47,7 @@ const IOREDIS_WITHOUT_RECONNECT = {
   reconnectOnError: null,
   failoverDetector: false,
   enableOfflineQueue: true,
+  enableAutoPipelining: false,
   commandTimeout: undefined,
 };
 
@@ -83,7 +86,10 @@ export function assertUsable(client: RedisClient): void {
 }
 
 export function connectionOf(client: RedisClient): RedisConnection {
-  return isIoRedis(client) ? fromIoRedis(client) : fromNodeRedis(client as NodeRedis);
+  if (!isIoRedis(client)) return fromNodeRedis(client as NodeRedis);
+  const connection = fromIoRedis(client);
+  if (!connection.isCluster) keepDatabase(client);
+  return connection;
 }
 
 function isIoRedis(client: object): client is IoRedis {
@@ -110,7 +116,9 @@ function fromIoRedis(client: IoRedis, keyPrefix = client.options.keyPrefix ?? ''
       if (client.nodes) return ownIoRedis(client.duplicate());
       // ioredis believes the first Sentinel that answers, and that one may be cut off together with the old primary.
       const sentinels = client.options.sentinels && fromRandomStart(client.options.sentinels);
-      return ownIoRedis(client.duplicate({ ...IOREDIS_WITHOUT_RECONNECT, keyPrefix, sentinels }));
+      return ownIoRedis(
+        client.duplicate({ ...IOREDIS_WITHOUT_RECONNECT, keyPrefix, sentinels, db: databaseOf(client) }),
+      );
     },
   };
   return connection;
