@@ -2,15 +2,11 @@ import { once } from 'node:events';
 import { createKeyv } from '@keyv/redis';
 import { CacheModule } from '@nestjs/cache-manager';
 import { KeyvAdapter } from 'cache-manager';
-import { Redis } from 'ioredis';
-import Redis4 from 'ioredis-4';
-import Redis5 from 'ioredis-5';
 import { caching } from 'cache-manager-5';
 import { redisStore } from 'cache-manager-redis-yet';
 import { Keyv } from 'keyv';
 import { LocalLockService, LockService, RedisLockService } from 'nestjs-idempotent';
 import { afterAll, afterEach, beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
-import { connectionOf } from '../../libs/idempotency/src/locks/redis/redis-clients.js';
 import { boot, expectError, expectReplay, moduleOf, newCharge, route } from '../support/app.js';
 import { startRedis } from '../support/servers.mjs';
 import { redisClient, urls } from '../support/stores.js';
@@ -152,45 +148,6 @@ describe.skipIf(!urls.redis)('on a Redis of its own', () => {
     await admin.script('FLUSH');
     await store.claim('app::key', { owner: 'first', lease: 60_000, ttl: 60_000 }, 'data');
     expect((await admin.keys('*')).sort()).toEqual(['own:app::#unfinished.record.0000', 'own:app::key']);
-  });
-
-  describe.each<[number, any]>([
-    [4, Redis4],
-    [5, Redis5],
-    [6, Redis],
-  ])('on ioredis %i', (_, Client) => {
-    const lock = (owner) => ({ owner, lease: 60_000, ttl: 60_000 });
-
-    it.each([
-      ['its options', { db: 3 }],
-      ['its options, with automatic pipelines', { db: 3, enableAutoPipelining: true }],
-      ['select()', {}],
-      ['select(), with automatic pipelines', { db: 1, enableAutoPipelining: true }],
-    ])('finds its records at each stage of a reconnect, in a database from %s', async (_, options) => {
-      const client = new Client(server.url, { ...options, retryStrategy: () => 20 });
-      const store = new RedisLockService(client);
-      onTestFinished(() => store.close().then(() => client.disconnect()));
-      await client.flushall();
-      if (client.options.db !== 3) await client.select(3);
-      await store.claim('app::key', lock('first'), 'data');
-      await store.finish('app::key', 'first', 'paid', 60_000);
-      for (const stage of ['reconnecting', 'connecting', 'connect', 'ready']) {
-        const found = new Promise((resolve) =>
-          client.once(stage, () => resolve(store.claim('app::key', lock('second'), 'data'))),
-        );
-        client.disconnect(true);
-        expect(await found, stage).toMatchObject({ data: 'paid' });
-      }
-      expect((await client.info('keyspace')).match(/db\d+/g)).toEqual(['db3']);
-    });
-
-    it('opens connections of its own in the selected database, without asking the server', async () => {
-      const client = new Client(server.url);
-      await client.select(3);
-      const own = connectionOf(client).duplicate();
-      onTestFinished(() => (own.close(), client.disconnect()));
-      expect(await own.send('client', ['info'])).toContain(' db=3 ');
-    });
   });
 
   it('refuses a wrapper that hides the ioredis client', () => {

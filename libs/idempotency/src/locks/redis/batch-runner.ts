@@ -56,7 +56,7 @@ export class BatchRunner {
     const { verb, key, value, lifetime, guard } = calls[0]!;
     const shortcut = SHORTCUTS[verb];
     if (!shortcut || calls.length > 1 || guard.includes(' ') || this.watch.distrusted() !== undefined) return undefined;
-    return this.finder.use((connection) => shortcut.run(connection, [key, index], [`${lifetime} ${guard} ${value}`]));
+    return this.finder.run(shortcut, [key, index], [`${lifetime} ${guard} ${value}`]);
   }
 
   private send(calls: Call[], indexes: Indexes): Promise<Reply[]> {
@@ -70,7 +70,7 @@ export class BatchRunner {
     if (distrusted !== undefined) batch.push(distrusted);
     keys.push(...indexes);
     args.push(JSON.stringify(batch));
-    return this.finder.use((connection) => RECORD_SCRIPT.run(connection, keys, args));
+    return this.finder.run(RECORD_SCRIPT, keys, args);
   }
 
   private replicasFor(calls: Call[], replies: Reply[], indexes: Indexes): ReplicaSet | undefined {

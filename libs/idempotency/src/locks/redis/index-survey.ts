@@ -65,7 +65,7 @@ export class IndexSurvey {
     try {
       // The third key is in another slot, so that a sharded Redis says CROSSSLOT rather than give a part of the list.
       const names = [...keys.single, `${keys.stems[0]}0001`];
-      if (!finder.isSharded) return (await finder.use((server) => script.run(server, names, [question.query])))[0];
+      if (!finder.isSharded) return (await finder.run(script, names, [question.query]))[0];
     } catch (error) {
       if (!isCrossSlot(error)) throw error;
       finder.isSharded = true;

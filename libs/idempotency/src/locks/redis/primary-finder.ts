@@ -1,8 +1,8 @@
 import { logger } from '../../logger.js';
-import { within } from '../within.js';
 import { CallTimer } from './call-timer.js';
+import type { LuaScript } from './lua-script.js';
 import type { OwnConnection, RedisConnection } from './redis-connection.js';
-import { ANSWER_TIME, askPrimaries, askReplication } from './server-info.js';
+import { askPrimaries, askReplication } from './server-info.js';
 
 /** How long a connection that has been given up stays open, so that a late claim is still heard of and given back. */
 const LINGER_TIME = 30_000;
@@ -17,13 +17,14 @@ export class PrimaryFinder {
   /** The replication ids of the primaries that the connection leads to. */
   primaryIds: string[] = [];
   readonly timer = new CallTimer((connection) => this.giveUp(connection));
+  /** The one that holds the records. An app may `select()` it after the boot, so the first that is not 0 stays. */
+  private database = 0;
   private isOpen = false;
   private replacement?: OwnConnection;
   private searching?: Promise<void>;
   /** The connections that have let a call time out. */
   private readonly silent = new WeakSet<RedisConnection>();
   private readonly own = new Set<OwnConnection>();
-  private database = '0';
 
   constructor(public app: RedisConnection) {
     this.isSharded = app.isCluster;
@@ -43,20 +44,20 @@ export class PrimaryFinder {
   }
 
   /**
-   * Makes a call, and gives its connection up if it times out.
+   * Runs a script, and gives its connection up if it times out.
    * A connection that has been given up is used only when no new one can be made.
    */
-  use<Reply>(call: (connection: RedisConnection) => Promise<Reply>): Promise<Reply> {
+  run<Reply>(script: LuaScript<Reply>, keys: string[], args: string[]): Promise<Reply> {
     // The other shards of a Cluster are not kept waiting.
-    if (!this.hasTimedOut || !this.searching || this.app.isCluster) return this.watched(call);
-    return this.searching.then(() => this.watched(call));
+    if (!this.hasTimedOut || !this.searching || this.app.isCluster) return this.watched(script, keys, args);
+    return this.searching.then(() => this.watched(script, keys, args));
   }
 
-  /** A duplicate would not know of a `SELECT` that the app has sent. Redis tells from 6.2 on. */
+  /** Redis tells from 6.2 on. It also says 0 of a client whose `SELECT` has failed, so the client's word counts then. */
   async learnDatabase(): Promise<void> {
     if (this.app.isCluster) return;
     const client = await this.app.send('client', ['info']).catch(() => '');
-    this.database = / db=(\d+)/.exec(String(client))?.[1] ?? '0';
+    this.database = Number(/ db=(\d+)/.exec(String(client))?.[1]) || this.app.database();
   }
 
   /** Connects anew. Sentinel or the name of the server may lead that connection to another primary. */
@@ -89,9 +90,10 @@ export class PrimaryFinder {
     [this.isOpen, this.replacement] = [false, undefined];
   }
 
-  private watched<Reply>(call: (connection: RedisConnection) => Promise<Reply>): Promise<Reply> {
+  private watched<Reply>(script: LuaScript<Reply>, keys: string[], args: string[]): Promise<Reply> {
     const { connection } = this;
-    const reply = call(connection);
+    this.database ||= this.app.database();
+    const reply = script.run(connection, keys, args, this.database);
     this.timer.watch(connection, reply);
     return reply;
   }
@@ -115,7 +117,6 @@ export class PrimaryFinder {
   }
 
   private async whereTo(candidate: RedisConnection): Promise<'newPrimary' | 'samePrimary' | 'nowhere'> {
-    if (this.database !== '0') await within(ANSWER_TIME, candidate.send('select', [this.database]));
     const servers = await Promise.all((await askPrimaries(candidate)).map(askReplication));
     if (servers.some((server) => server?.isPrimary === false)) return 'nowhere';
     // A server that hides its role gets the benefit of the doubt, since the one before has refused to write.

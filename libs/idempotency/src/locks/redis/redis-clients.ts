@@ -1,7 +1,7 @@
 import { randomInt } from 'node:crypto';
 import type { Readable } from 'node:stream';
 import { type CommandSender, senderFor } from '../../patches/ioredis-command.js';
-import { databaseOf, keepDatabase, type SelectingClient } from '../../patches/ioredis-database.js';
+import { databaseOf, type SelectingClient } from '../../patches/ioredis-database.js';
 import { skipReadBuffer } from '../../patches/ioredis-socket.js';
 import { hasKeyPrefix } from '../../patches/node-redis-key-prefix.js';
 import type { Address, OwnConnection, RedisClient, RedisConnection, Sentinels } from './redis-connection.js';
@@ -23,7 +23,7 @@ interface IoRedis extends CommandSender, SelectingClient {
   readonly stream?: Readable;
   nodes?(role: 'master'): IoRedis[];
   duplicate(options?: object): IoRedis;
-  on(event: string, listener: () => void): IoRedis;
+  on(event: 'error', listener: () => void): IoRedis;
   disconnect(): void;
 }
 
@@ -86,10 +86,7 @@ export function assertUsable(client: RedisClient): void {
 }
 
 export function connectionOf(client: RedisClient): RedisConnection {
-  if (!isIoRedis(client)) return fromNodeRedis(client as NodeRedis);
-  const connection = fromIoRedis(client);
-  if (!connection.isCluster) keepDatabase(client);
-  return connection;
+  return isIoRedis(client) ? fromIoRedis(client) : fromNodeRedis(client as NodeRedis);
 }
 
 function isIoRedis(client: object): client is IoRedis {
@@ -106,6 +103,7 @@ function fromIoRedis(client: IoRedis, keyPrefix = client.options.keyPrefix ?? ''
       if (client.status === 'ready') skipReadBuffer(client.stream);
       return send(command, args);
     },
+    database: () => databaseOf(client),
     isClosed: () => client.status === 'end',
     async primaries(): Promise<RedisConnection[]> {
       if (!client.nodes) return [connection];
@@ -116,9 +114,7 @@ function fromIoRedis(client: IoRedis, keyPrefix = client.options.keyPrefix ?? ''
       if (client.nodes) return ownIoRedis(client.duplicate());
       // ioredis believes the first Sentinel that answers, and that one may be cut off together with the old primary.
       const sentinels = client.options.sentinels && fromRandomStart(client.options.sentinels);
-      return ownIoRedis(
-        client.duplicate({ ...IOREDIS_WITHOUT_RECONNECT, keyPrefix, sentinels, db: databaseOf(client) }),
-      );
+      return ownIoRedis(client.duplicate({ ...IOREDIS_WITHOUT_RECONNECT, keyPrefix, sentinels }));
     },
   };
   return connection;
@@ -155,6 +151,7 @@ function fromNodeRedis(client: NodeRedis): RedisConnection {
     send: client.nodeClient
       ? (command, args, routingKey) => client.sendCommand(routingKey, false, [command, ...args], PLAIN_REPLIES)
       : (command, args) => client.sendCommand([command, ...args], PLAIN_REPLIES),
+    database: () => 0,
     isClosed: () => !client.isOpen,
     async primaries(): Promise<RedisConnection[]> {
       if (!client.nodeClient) return [connection];
