@@ -6,7 +6,7 @@ import Redis5 from 'ioredis-5';
 import { RedisLockService } from 'nestjs-idempotent';
 import { afterAll, beforeAll, beforeEach, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { startRedis } from '../support/servers.mjs';
-import { urls } from '../support/stores.js';
+import { redisClient, urls } from '../support/stores.js';
 
 const lock = (owner) => ({ owner, lease: 60_000, ttl: 60_000 });
 const retry = (store) => store.claim('app::paid', lock('second'), 'data');
@@ -24,11 +24,7 @@ describe.skipIf(!urls.redis).each<[number, any]>([
   beforeEach(() => admin.flushall());
   afterAll(() => (admin.disconnect(), server.stop()));
 
-  function connect(options) {
-    const client = new Client(server.url, { ...options, retryStrategy: () => 20 }).on('error', () => {});
-    onTestFinished(() => client.disconnect());
-    return client;
-  }
+  const connect = (options) => redisClient(server.url, options, Client);
 
   async function storeOn(client) {
     const store = new RedisLockService(client);

@@ -8,8 +8,8 @@ export const urls = inject('urls' as never) as { redis?: string; postgres?: stri
 
 export const uniqueName = () => `t${randomUUID().replaceAll('-', '')}`;
 
-export function redisClient(url = urls.redis!, options = {}) {
-  const client = new Redis(url, { retryStrategy: () => 20, ...options }).on('error', () => {});
+export function redisClient(url = urls.redis!, options = {}, Client = Redis) {
+  const client = new Client(url, { retryStrategy: () => 20, ...options }).on('error', () => {});
   onTestFinished(() => client.disconnect());
   return client;
 }

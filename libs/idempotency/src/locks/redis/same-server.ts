@@ -1,8 +1,6 @@
 import { within } from '../within.js';
 import type { RedisConnection } from './redis-connection.js';
-import { askInfo, field } from './server-info.js';
-
-const ANSWER_TIME = 2000;
+import { ANSWER_TIME, askInfo, field } from './server-info.js';
 
 /** Resolves to `false` only if both answer, and show that they have no data in common. */
 export async function mayShareServer(one: RedisConnection, other: RedisConnection): Promise<boolean> {
