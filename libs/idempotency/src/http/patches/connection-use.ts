@@ -4,34 +4,51 @@
 import type { ServerResponse } from 'node:http';
 
 const CONNECTION_STATE = ['closed', 'destroyed'];
+const LISTENER = Symbol('idempotency connection listener');
 
-export interface ConnectionWatch {
-  /** Unset this when the watch is over. A kept-alive socket holds its last response, and so whatever this leads to. */
-  listener: { onConnectionUse(): void } | undefined;
+interface ConnectionListener {
+  onConnectionUse(): void;
 }
 
-/** Tells the watch's listener whenever some code listens for the response's close, or looks at its state after a hang-up. */
-export function watchConnectionUse(response: ServerResponse, watch: ConnectionWatch): void {
-  if (response.destroyed) return reportReads(response, watch);
+type WatchedResponse = ServerResponse & { [LISTENER]?: ConnectionListener };
+
+/**
+ * Tells the listener whenever some code listens for the response's close, or looks at its state after a hang-up.
+ * The listener is kept on the response, and not in a closure or an object of its own. V8 would learn that such an
+ * object lives as long as the response, and would put it and the whole operation behind it into the old heap.
+ */
+export function watchConnectionUse(response: WatchedResponse, listener: ConnectionListener): void {
+  response[LISTENER] = listener;
+  if (response.destroyed) return reportReads(response);
   // A `pipeline()` comes close to the limit by itself, and one more listener would make Node warn of a leak. 0 is no limit.
   const limit = response.getMaxListeners();
   if (limit > 0) response.setMaxListeners(limit + 1);
-  response.on('close', () => {
-    if (!response.writableEnded) reportReads(response, watch);
-  });
-  response.on('newListener', (event) => {
-    if (event === 'close') watch.listener?.onConnectionUse();
-  });
+  response.on('close', onClose);
+  response.on('newListener', onNewListener);
 }
 
-function reportReads(response: ServerResponse, watch: ConnectionWatch): void {
+/** A kept-alive socket holds its last response, which must not lead to an operation that has ended. */
+export function stopWatchingConnectionUse(response: WatchedResponse, listener: ConnectionListener): void {
+  // After an interceptor's `retry()`, the listener may be that of the next call.
+  if (response[LISTENER] === listener) response[LISTENER] = undefined;
+}
+
+function onClose(this: WatchedResponse): void {
+  if (!this.writableEnded) reportReads(this);
+}
+
+function onNewListener(this: WatchedResponse, event: string | symbol): void {
+  if (event === 'close') this[LISTENER]?.onConnectionUse();
+}
+
+function reportReads(response: WatchedResponse): void {
   for (const name of CONNECTION_STATE) {
     // The response has closed, so Node will not take either value back.
     let value: unknown = Reflect.get(response, name);
     Object.defineProperty(response, name, {
       configurable: true,
       get: (): unknown => {
-        watch.listener?.onConnectionUse();
+        response[LISTENER]?.onConnectionUse();
         return value;
       },
       set: (assigned: unknown): void => {

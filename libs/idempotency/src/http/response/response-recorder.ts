@@ -10,7 +10,7 @@ import { type Answer, jsonAnswer } from '../../core/record/answer.js';
 import { isFinalStatus } from '../../core/settings/settings.js';
 import type { ResponseCapture, ResponseListener } from '../capture/response-capture.js';
 import type { HttpRoute } from '../http-route.js';
-import { type ConnectionWatch, watchConnectionUse } from '../patches/connection-use.js';
+import { stopWatchingConnectionUse, watchConnectionUse } from '../patches/connection-use.js';
 import { BodySources } from './body-sources.js';
 import { isGone } from './connection.js';
 import type { ResponseView } from './response-view.js';
@@ -36,7 +36,6 @@ export class ResponseRecorder implements Delivery, ResponseListener, Partial<Obs
   private hasWriteThrown = false;
   /** The handler has listened to the connection or looked at it, also by another way than `@Res()`, such as `req.res`. */
   private hasUsedConnection = false;
-  private readonly connectionWatch: ConnectionWatch = { listener: this };
   private sources?: BodySources;
 
   constructor(
@@ -50,7 +49,7 @@ export class ResponseRecorder implements Delivery, ResponseListener, Partial<Obs
   ) {
     execution.delivery = this;
     capture.record(this);
-    watchConnectionUse(capture.raw, this.connectionWatch);
+    watchConnectionUse(capture.raw, this);
   }
 
   /**
@@ -178,7 +177,7 @@ export class ResponseRecorder implements Delivery, ResponseListener, Partial<Obs
   }
 
   onSettle(): void {
-    this.connectionWatch.listener = undefined;
+    stopWatchingConnectionUse(this.capture.raw, this);
     this.sources?.letGo();
   }
 
