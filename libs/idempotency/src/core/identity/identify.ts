@@ -27,7 +27,8 @@ export async function identify(
 ): Promise<Attempt | undefined> {
   const { settings } = handler;
   if (call.isExempt) return undefined;
-  await call.ready?.();
+  const ready = call.ready?.();
+  if (ready) await ready;
 
   const suppliedKey = settings.key ? await settings.key(context) : call.suppliedKey();
   const key = checkedKey(suppliedKey, call, settings);

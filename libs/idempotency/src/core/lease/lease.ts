@@ -29,8 +29,6 @@ type LastPhase = 'ended' | 'givenBack';
 interface EndingWrite {
   /** One try. Resolves to whether the record was still this attempt's. */
   readonly write: () => Promise<boolean>;
-  /** Follows a `write` that the store has refused. */
-  readonly afterRefusal?: () => Promise<boolean>;
   /** Whether a reply that came after its deadline leaves nothing to do. */
   readonly hasLanded: (reply: unknown) => boolean;
 }
@@ -145,11 +143,7 @@ export class Lease implements Beating {
     this.answerBytes = data.length;
     this.countMemory();
     // A completed record has no owner, so a renewal that lands later is refused, and the answer need not queue behind it.
-    return this.end('ended', {
-      write: () => this.writer.complete(data),
-      afterRefusal: () => this.writer.completeAfterRefusal(data),
-      hasLanded: isAccepted,
-    });
+    return this.end('ended', { write: () => this.writer.complete(data), hasLanded: isAccepted });
   }
 
   /** Ends the lease and keeps the record, with marks that tell the next attempt how this one ended. */
@@ -204,7 +198,7 @@ export class Lease implements Beating {
     // The holder leads to the request and its result, which a write that is late must not keep in memory.
     this.holder = undefined;
     try {
-      const isOwner = await tryOnce(ending);
+      const isOwner = await ending.write();
       this.stopBeating();
       return isOwner;
     } catch (failure) {
@@ -219,11 +213,7 @@ export class Lease implements Beating {
   /** The lease stays in the heartbeat meanwhile, so that duplicates in this process wait, and so does a shutdown. */
   private async repeat(phase: LastPhase, ending: EndingWrite, failure: unknown): Promise<void> {
     const { results, giveBacks } = this.records.repeats;
-    await this.records.repeat(failure, {
-      write: () => tryOnce(ending),
-      hasLanded: ending.hasLanded,
-      window: phase === 'ended' ? results : giveBacks,
-    });
+    await this.records.repeat(failure, { ...ending, window: phase === 'ended' ? results : giveBacks });
     this.stopBeating();
     this.writer.noteLeaseOver();
   }
@@ -247,9 +237,4 @@ export class Lease implements Beating {
     // A read that is under way may have found the record unlocked, and must not take that for a crash.
     if (!this.isSurelyHeld) heartbeat.noteLeaving(owner, READ_TIMEOUTS * settings.storeTimeout);
   }
-}
-
-async function tryOnce({ write, afterRefusal }: EndingWrite): Promise<boolean> {
-  if (await write()) return true;
-  return afterRefusal ? await afterRefusal() : false;
 }

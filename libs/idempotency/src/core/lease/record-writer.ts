@@ -57,20 +57,7 @@ export class RecordWriter {
 
   /** Replaces the record with the completed one. */
   complete(data: string | Buffer): Promise<boolean> {
-    const { key, lock, settings } = this.attempt;
-    return this.records.send(data, (store, text) => store.finish(key, lock.owner, text, settings.ttl));
-  }
-
-  /**
-   * For when the store has refused `complete()`. Either an earlier try has stored this very answer, or a successor has
-   * the record, or the record is gone. One that is gone is made anew, since a retry would otherwise run the work again.
-   */
-  async completeAfterRefusal(data: string | Buffer): Promise<boolean> {
-    const { key, lock } = this.attempt;
-    const stored = await this.records.send(data, (store, text) => store.claim(key, lock, text));
-    if (!stored) this.logLoss('its answer');
-    if (stored && stored.owner !== lock.owner) return stored.data === data.toString();
-    return this.complete(data);
+    return this.finish(data).then((isOwner) => isOwner || this.completeAfterRefusal(data));
   }
 
   /** Frees the key. A key that was once released keeps its salt, or it would get its former downstream keys back. */
@@ -80,6 +67,23 @@ export class RecordWriter {
     const released = this.records.codec.released(this.attempt, info.salt);
     const ttl = Math.max(1, endOfPeriod(info) - Date.now());
     return this.records.call((store) => store.finish(key, lock.owner, released, ttl));
+  }
+
+  private finish(data: string | Buffer): Promise<boolean> {
+    const { key, lock, settings } = this.attempt;
+    return this.records.send(data, (store, text) => store.finish(key, lock.owner, text, settings.ttl));
+  }
+
+  /**
+   * For when the store has refused the answer. Either an earlier try has stored this very answer, or a successor has
+   * the record, or the record is gone. One that is gone is made anew, since a retry would otherwise run the work again.
+   */
+  private async completeAfterRefusal(data: string | Buffer): Promise<boolean> {
+    const { key, lock } = this.attempt;
+    const stored = await this.records.send(data, (store, text) => store.claim(key, lock, text));
+    if (!stored) this.logLoss('its answer');
+    if (stored && stored.owner !== lock.owner) return stored.data === data.toString();
+    return this.finish(data);
   }
 
   /** A record that is gone while its lease runs has been lost by the store, and a duplicate would find the key free. */
