@@ -1,16 +1,13 @@
 // The app that is measured: the same routes, whatever protects them.
-import { executionAsyncResource } from 'node:async_hooks';
 import { randomUUID } from 'node:crypto';
 import { Body, Headers } from '@nestjs/common';
 import { toDictionaryMode } from '../dist/esm/http/patches/dictionary-mode.js';
 import { createApp } from '../test/support/plain-app.mjs';
 import { serveParent } from '../test/support/process.mjs';
 import { SUBJECTS } from './subjects.mjs';
+import { keepTicksFast } from './ticks.mjs';
 
-// Once V8 has collected the shape of Node's tick objects, `nextTick` is six times slower for good. That befalls a process
-// by chance, so each subject keeps one alive.
-process.nextTick(() => (globalThis.keptTick = executionAsyncResource()));
-
+keepTicksFast();
 const config = JSON.parse(process.argv[2]);
 const {
   imports,

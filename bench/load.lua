@@ -1,9 +1,9 @@
--- wrk script. Arguments: a file with the body, the keys' prefix, and how many different keys to go through.
+-- wrk script. Arguments: the body, the keys' prefix, and how many different keys to go through.
 local head, tail, keys
 local sent = 0
 
 function init(args)
-  local body = io.open(args[1]):read('*a')
+  local body = args[1]
   -- A client sends no key to a route that takes none.
   local header = wrk.path == '/unprotected' and 'X-Request-Id' or 'Idempotency-Key'
   local whole = wrk.format('POST', nil, { ['Content-Type'] = 'application/json', [header] = args[2] .. '-@@' }, body)

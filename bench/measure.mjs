@@ -1,13 +1,12 @@
 import { execFile } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
-import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { readFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import { spawnApp } from '../test/support/process.mjs';
 import { STORES } from './stores.mjs';
 
 const SCRIPT = fileURLToPath(new URL('load.lua', import.meta.url));
-const BODY_FILE = 'build/bench-body.json';
 const CHARGE = {
   amount: 4900,
   currency: 'usd',
@@ -21,9 +20,6 @@ const WARM_UP = 4;
 /** The hundredths that the host may steal in each second of a round. */
 const QUIET = 2;
 const MAX_TRIES = 6;
-
-mkdirSync('build', { recursive: true });
-writeFileSync(BODY_FILE, JSON.stringify(CHARGE));
 
 export const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
 
@@ -47,10 +43,11 @@ export async function using(configs, use) {
 }
 
 /** Latencies are in milliseconds, and `cpu` is the app's microseconds for each request. */
-export async function load({ app, name }, { seconds, isReplay = false, connections = 32, path = 'charge' }) {
+export async function load({ app, name }, request) {
+  const { seconds, isReplay = false, connections = 32, path = 'charge', body = CHARGE } = request;
   const options = ['-t', 1, '-c', connections, '-d', seconds, '--timeout', 10, '-s', SCRIPT];
   const keys = isReplay ? ['replayed', REPLAYED_KEYS] : [randomUUID(), 1e12];
-  const args = [...options, `http://127.0.0.1:${app.port}/${path}`, BODY_FILE, ...keys];
+  const args = [...options, `http://127.0.0.1:${app.port}/${path}`, JSON.stringify(body), ...keys];
   const cpuBefore = await app.ask('cpu');
   const { stdout } = await promisify(execFile)('wrk', args.map(String));
   const [requests, duration, p50, p99, errors] = /RESULT (.*)/.exec(stdout)[1].split(' ').map(Number);
@@ -67,13 +64,13 @@ const stolenTime = () => Number(readFileSync('/proc/stat', 'utf8').split(/\s+/)[
  * one's medians. A longer round comes first and does not count: it warms the code up, and stores the keys to replay.
  * A round that the host has disturbed is made up for, and the quietest ones count.
  */
-export async function compare(subjects, { rounds, seconds }, options) {
-  for (const subject of subjects) await load(subject, { seconds: WARM_UP, ...options });
+export async function compare(subjects, { rounds, seconds }, options, measure = load) {
+  for (const subject of subjects) await measure(subject, { seconds: WARM_UP, ...options });
   const taken = [];
   const isQuiet = ({ stolen }) => stolen <= QUIET * seconds * subjects.length;
   while (taken.filter(isQuiet).length < rounds && taken.length < MAX_TRIES * rounds) {
     const [before, samples] = [stolenTime(), []];
-    for (const subject of subjects) samples.push(await load(subject, { seconds, ...options }));
+    for (const subject of subjects) samples.push(await measure(subject, { seconds, ...options }));
     taken.push({ samples, stolen: stolenTime() - before });
   }
   const counted = taken.sort((one, other) => one.stolen - other.stolen).slice(0, rounds);

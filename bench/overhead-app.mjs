@@ -5,9 +5,11 @@ import pg from 'pg';
 import { createApp } from '../test/support/plain-app.mjs';
 import { serveParent } from '../test/support/process.mjs';
 import { SUBJECTS } from './subjects.mjs';
+import { keepTicksFast } from './ticks.mjs';
 
 const BODY_LIMIT = 2 ** 24;
 
+keepTicksFast();
 const config = JSON.parse(process.argv[2]);
 const { imports, providers, decorators = [] } = await SUBJECTS[config.subject](config);
 const pool = new pg.Pool({ connectionString: config.database });

@@ -1,6 +1,7 @@
 // Each section resolves to the rows of one table. Unless it says otherwise: first requests, Fastify, 32 connections.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fill } from './fill.mjs';
+import { encryption, interfaces } from './interfaces.mjs';
 import { compare, load, timeIn, using } from './measure.mjs';
 import { bodies, queries } from './overhead.mjs';
 import { backlog, finding } from './recovery.mjs';
@@ -191,6 +192,8 @@ export const SECTIONS = {
   throughput,
   express,
   stores,
+  interfaces,
+  encryption,
   atomic,
   steps,
   scaling,

@@ -4,7 +4,7 @@ import { Controller, Module, Post } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 
 /** Each route is `[path, method decorators, parameter decorators, handler]`. It is a POST unless a decorator says otherwise. */
-export async function createApp({ platform = 'fastify', imports, providers, routes }) {
+export async function createApp({ platform = 'fastify', imports, providers, controllers = [], routes }) {
   class Routes {}
   for (const [path, decorators, parameters, handler] of routes) {
     const descriptor = { value: handler, configurable: true, writable: true };
@@ -14,7 +14,7 @@ export async function createApp({ platform = 'fastify', imports, providers, rout
   }
   Controller()(Routes);
   class Root {}
-  Module({ imports, providers, controllers: [Routes] })(Root);
+  Module({ imports, providers, controllers: [Routes, ...controllers] })(Root);
 
   const { FastifyAdapter, ExpressAdapter } = await import(`@nestjs/platform-${platform}`);
   const adapter = FastifyAdapter ? new FastifyAdapter({ bodyLimit: 2 ** 21 }) : new ExpressAdapter();
