@@ -285,7 +285,7 @@ describe.skipIf(!urls.postgres)('a transaction on PostgreSQL', () => {
       const context = await start({
         async intercept(sql, send) {
           const rows = sql.includes('pg_terminate_backend') ? [] : await send();
-          if (pause === 'commit' && sql.includes('with filled')) await pass();
+          if (pause === 'commit' && sql.includes('isPassed')) await pass();
           return sql.startsWith('select 1 from') ? [{}] : rows;
         },
       });

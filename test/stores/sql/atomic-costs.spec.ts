@@ -68,6 +68,57 @@ for (const [name, { isInstalled, Store, createPool, onConnection, take }] of Obj
       expect(statements() - before).toBeLessThanOrEqual(7);
     });
 
+    it('shares statements with the others of a burst, each of which commits once', async () => {
+      const { post, statements, rows } = await start(() => {});
+      const keys = Array.from({ length: 200 }, (_, index) => `key ${index}`);
+      const answers = await Promise.all(keys.map((key) => post({ key })));
+      expect(new Set(answers.map(({ status }) => status))).toEqual(new Set([201]));
+      expect(await rows()).toBe(keys.length);
+      expect(statements() / keys.length).toBeLessThan(7);
+    });
+
+    it('does not start after a takeover, while those that reserve together with it commit', async () => {
+      const { lock } = await start(() => {});
+      const records = Array.from({ length: 8 }, (_, index) => ({
+        key: `key ${index}`,
+        lock: { owner: `owner-${index}`, lease: 60_000, ttl: 60_000 },
+      }));
+      const isLost = (index) => index % 2 === 1;
+      for (const [index, { key, lock: own }] of records.entries()) {
+        await lock.claim(key, isLost(index) ? { ...own, owner: 'successor' } : own, 'one');
+      }
+      const work = vi.fn(async () => 'two');
+      const request = { wait: 5000, hasLeft: () => false };
+      // From the second round on, each transaction finds an open connection, so they reserve at the same moment.
+      for (const data of ['onetwo', 'onetwotwo', 'onetwotwotwo']) {
+        work.mockClear();
+        const committed = await Promise.all(records.map((held) => lock.transaction(work, held, undefined, request)));
+        expect(work).toHaveBeenCalledTimes(4);
+        for (const [index, { key }] of records.entries()) {
+          expect(committed[index]).toBe(!isLost(index));
+          expect((await lock.read(key)).data).toBe(isLost(index) ? 'one' : data);
+        }
+      }
+    });
+
+    it('does not start if it was taken over while it queued', async () => {
+      const { pass, reached, open } = gate();
+      const { lock } = await start(() => {}, { poolSize: 2 });
+      const ahead = lock.transaction(async () => (await pass(), ''));
+      await reached;
+      const held = { key: 'queued', lock: { owner: 'a', lease: 300, ttl: 60_000 } };
+      await lock.claim(held.key, held.lock, 'one');
+      const work = vi.fn(async () => 'two');
+      const queued = lock.transaction(work, held, undefined, { wait: 10_000, hasLeft: () => false });
+      const successor = { owner: 'b', lease: 60_000, ttl: 60_000 };
+      await vi.waitUntil(() => lock.takeOver(held.key, 'one', successor, 'three'), 5000);
+      open();
+      await ahead;
+      expect(await queued).toBe(false);
+      expect(work).not.toHaveBeenCalled();
+      expect((await lock.read(held.key)).data).toBe('three');
+    });
+
     it('keeps a result whose text looks like SQL', async () => {
       const text = `'; rollback; -- \\' $1 $& ? :a 🧾`;
       const { lock } = await start(() => {});

@@ -14,6 +14,7 @@ import { bytes, IS_LOCKED, newToken, numberOf } from './records/literals.js';
 import type { RecordDeletion } from './records/record-deletion.js';
 import { ENTRY_COLUMNS, piecesOf } from './records/record-entries.js';
 import { isOwnedBy } from './records/record-rows.js';
+import { type Reservations, reservationsIn } from './records/reservations.js';
 import type { Tables } from './schema/schema.js';
 
 /** The methods of a connection that reach the server. `commit` and the like go through `query`. */
@@ -41,8 +42,11 @@ interface MysqlTransactionParts {
  * it holds no lock that a renewal needs, and no renewal conflicts with its snapshot.
  */
 export class MysqlTransactions extends SqlTransactions<CorePool, CoreConnection> {
+  private readonly reservations: Reservations;
+
   constructor(private readonly parts: MysqlTransactionParts) {
     super(MYSQL_DRIVER, parts.runner, sizeOf(parts.pool));
+    this.reservations = reservationsIn(parts.runner, parts.tables);
   }
 
   /** Ends the session that has this label, which rolls its transaction back and frees its locks. */
@@ -57,9 +61,10 @@ export class MysqlTransactions extends SqlTransactions<CorePool, CoreConnection>
   }
 
   protected async transact(run: MysqlRun): Promise<void> {
+    const { orm } = this.parts;
     const place = newToken();
     try {
-      await (this.parts.orm ? this.throughOrm(run, place, this.parts.orm) : this.throughPool(run, place));
+      await this.inSlot(run, () => (orm ? this.throughOrm(run, place, orm) : this.throughPool(run, place)));
     } catch (error) {
       // A successor would take a row that is left for an open transaction, and end a session that does other work now.
       if (run.held && run.watches.length > 0 && !run.checkCommit) {
@@ -157,17 +162,9 @@ export class MysqlTransactions extends SqlTransactions<CorePool, CoreConnection>
     return label;
   }
 
-  /**
-   * Commits the row on another connection, so that a successor can see it. The lock on the record makes a takeover's
-   * seal come either before this statement, which then reserves nothing, or after its commit.
-   */
   private async reserve({ key, lock }: HeldRecord, place: string, label: string): Promise<void> {
-    const { records, entries } = this.parts.tables;
-    const [result] = await this.ask<WriteResult>(`
-      insert into ${entries} ${ENTRY_COLUMNS}
-      select r.record_key, ${place}, 0, r.series, length(r.data), null, ${bytes(label)} from ${records} r
-      where ${isOwnedBy([{ key, owner: lock.owner }])} and ${IS_LOCKED} and r.seal is null lock in share mode`);
-    if (result!.affectedRows === 0) throw new NotTheOwner();
+    const reserving = this.reservations.add({ key, owner: lock.owner, place, label });
+    if (!(await within(this.runner.timeLimit, reserving))) throw new NotTheOwner();
   }
 
   /** The fence: it throws if a takeover has deleted the reserved row. */

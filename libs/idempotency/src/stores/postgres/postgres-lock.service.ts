@@ -1,6 +1,5 @@
 import type {
   DueQuery,
-  HeldRecord,
   Lock,
   LockRecord,
   OwnedRecord,
@@ -26,7 +25,7 @@ import { type Batches, batchesFor, type RecordRow } from './statements/batches.j
 import { type PlanStatements, planStatementsFor } from './statements/plan-statements.js';
 import { interval, lockParameters, renewalParameters } from './statements/sql-fragments.js';
 import { type Statements, statementsFor } from './statements/statements.js';
-import { PostgresTransactions, type Reservation } from './transactions/postgres-transactions.js';
+import { PostgresTransactions } from './transactions/postgres-transactions.js';
 
 export type PostgresLockOptions = SqlLockOptions;
 
@@ -59,7 +58,9 @@ export class PostgresLockService<Transaction = unknown> extends SqlLockService {
     this.batches = batchesFor(this.runner, this.sql, functionsFor(names));
     const rounds = [this.sql.sweepRecords, this.sql.sweepEntries].map((statement) => () => this.sweep(statement));
     this.sweeper = new Sweeper(this.runner, this.durability, rounds, sweepInterval);
-    this.transactions = new PostgresTransactions(database, this.runner, names, (held) => this.addEntry(held, null));
+    this.transactions = new PostgresTransactions(database, this.runner, names, ({ key, lock }) =>
+      this.batches.reserve.add({ key, ...lock, text: '' }),
+    );
   }
 
   protected async claimChecked(key: string, lock: Lock, data: string): Promise<LockRecord | undefined> {
@@ -104,7 +105,8 @@ export class PostgresLockService<Transaction = unknown> extends SqlLockService {
     if (await batch.add({ key, owner, lease, ttl, text: entry })) return true;
     if (entry === '') return false;
     // Either the record is no longer this owner's, or the entry does not fit in its row.
-    return (await this.addEntry({ key, lock }, entry)) !== undefined;
+    const parameters = [key, owner, ...renewalParameters(lock), entry];
+    return (await this.runner.run(this.sql.addEntry, parameters, 'urgentQuery')).length > 0;
   }
 
   /** The record's entries are left to the sweeper, or each atomic request would pay a round trip for them. */
@@ -160,12 +162,6 @@ export class PostgresLockService<Transaction = unknown> extends SqlLockService {
 
   private async sweep(statement: string): Promise<number> {
     return (await this.runner.run<{ count: number }>(statement, []))[0]!.count;
-  }
-
-  /** Adds a row to the entries table, and renews the lease. With `null`, the row is reserved for a transaction. */
-  private async addEntry({ key, lock }: HeldRecord, entry: string | null): Promise<Reservation | undefined> {
-    const parameters = [key, lock.owner, ...renewalParameters(lock), entry];
-    return (await this.runner.run<Reservation>(this.sql.addEntry, parameters, 'urgentQuery'))[0];
   }
 }
 

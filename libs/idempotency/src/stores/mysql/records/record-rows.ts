@@ -23,7 +23,7 @@ export interface RowData {
   hasRest: boolean;
 }
 
-interface OwnedCall extends BatchCall {
+export interface OwnedCall extends BatchCall {
   readonly owner: string;
 }
 
@@ -180,7 +180,7 @@ export function hasKeyOf(calls: BatchCall[]): string {
 }
 
 /** An expression that gives each row the value of its own call. */
-function forEachKey<Call extends BatchCall>(calls: Call[], valueOf: (call: Call) => string): string {
+export function forEachKey<Call extends BatchCall>(calls: Call[], valueOf: (call: Call) => string): string {
   if (calls.length === 1) return valueOf(calls[0]!);
   return `case r.record_key ${calls.map((call) => `when ${bytes(call.key)} then ${valueOf(call)}`).join(' ')} end`;
 }

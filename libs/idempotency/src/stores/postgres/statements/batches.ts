@@ -51,6 +51,14 @@ export interface ChangedRow extends KeyedRow {
 
 export interface RecordRow extends ChangedRow, LockRecord {}
 
+/** A row of the entries table that waits for a transaction's entry. A takeover deletes it. */
+export interface Reservation extends KeyedRow {
+  place: string;
+  /** When the lease ends, and when the record does, in seconds on the server's clock. */
+  lockedUntil: string;
+  expiresAt: string;
+}
+
 /** The statements that serve many calls at once, each with a queue of its own. */
 export interface Batches {
   insert: BatchQueue<LeasedWrite, InsertedRow>;
@@ -59,6 +67,7 @@ export interface Batches {
   read: BatchQueue<KeyedRow, RecordRow>;
   extend: BatchQueue<LeasedWrite, KeyedRow>;
   append: BatchQueue<LeasedWrite, KeyedRow>;
+  reserve: BatchQueue<LeasedWrite, Reservation>;
   finish: BatchQueue<Finish, ChangedRow>;
   remove: BatchQueue<OwnedKey, ChangedRow>;
   takeOverShort: BatchQueue<TakeOver, KeyedRow>;
@@ -89,6 +98,7 @@ export function batchesFor(runner: StatementRunner, sql: Statements & PlanStatem
     read: byKey(sql.read),
     extend: queueFor(runner, renewing(sql.extend)),
     append: queueFor(runner, renewing(functions.append.call)),
+    reserve: queueFor(runner, renewing(sql.reserve)),
     finish: queueFor(runner, {
       sql: functions.finish.call,
       route: 'query',

@@ -29,6 +29,7 @@ export type Statements = Record<
   | 'extend'
   | 'append'
   | 'addEntry'
+  | 'reserve'
   | 'finish'
   | 'remove'
   | 'takeOverShort'
@@ -72,6 +73,9 @@ export function statementsFor({ records, entries }: Names): Statements {
     )
     select count(*)::int as count from changed`;
 
+  const addEntryOfChanged = (data: string): string => `
+    insert into ${entries} (key, owner, place, data) select key, owner, entry_count, ${data} from changed
+    on conflict (key, owner, place) do update set data = excluded.data`;
   return {
     // Writes nothing for a key that has a row, but waits for a transaction that has changed that row.
     insert: `${insert} on conflict (key) do nothing returning key, owner`,
@@ -114,18 +118,24 @@ export function statementsFor({ records, entries }: Names): Statements {
       )
       select key from changed`,
 
-    // Renews the lease, and puts the entry `$6` into the entries table. With a null entry, it reserves the row for a
-    // transaction to fill, which needs a lease that still runs.
+    // Renews or ends the lease, and puts the entry `$6` into the entries table.
     addEntry: `
       with changed as (
         update ${records} r set ${RENEW_OR_END}, entry_count = entry_count + 1
-        where key = $1 and owner = $2 and ${IS_LIVE} and ($6::text is not null or ${IS_LOCKED}) and ${WRITE_SETTINGS}
+        where key = $1 and owner = $2 and ${IS_LIVE} and ${WRITE_SETTINGS}
+        returning key, owner, entry_count
+      ), added as (${addEntryOfChanged('$6::text')})
+      select key from changed`,
+
+    // Renews the leases that still run, and adds an empty entry to each record, for a transaction to fill.
+    reserve: `
+      with changed as (
+        update ${records} r set ${RENEW}, entry_count = entry_count + 1
+        where key = any($1::text[]) and ${TEXT_FOR_OWNER} is not null and ${IS_LIVE} and ${IS_LOCKED}
+          and ${WRITE_SETTINGS}
         returning key, owner, entry_count, locked_until, expires_at
-      ), added as (
-        insert into ${entries} (key, owner, place, data) select key, owner, entry_count, $6::text from changed
-        on conflict (key, owner, place) do update set data = excluded.data
-      )
-      select entry_count::text as place, extract(epoch from locked_until)::text as "lockedUntil",
+      ), added as (${addEntryOfChanged('null')})
+      select key, entry_count::text as place, extract(epoch from locked_until)::text as "lockedUntil",
         extract(epoch from expires_at)::text as "expiresAt"
       from changed`,
 

@@ -9,20 +9,19 @@ import { lendClient, PG_DRIVER, queryAtOnce } from '../adapters/pg-driver.js';
 import { plainPoolOf, type PostgresAdapter, type PostgresQuery, queryOn } from '../adapters/postgres-adapter.js';
 import type { PgClient, PgPool } from '../patches/pg-pool.js';
 import type { Names } from '../schema/names.js';
+import type { Reservation } from '../statements/batches.js';
 import { type TransactionStatements, transactionStatementsFor } from './transaction-statements.js';
-
-/** A row of the entries table that waits for a transaction's entry. A takeover deletes it. */
-export interface Reservation {
-  place: string;
-  /** When the lease ends, and when the record does, in seconds on the server's clock. */
-  lockedUntil: string;
-  expiresAt: string;
-}
 
 /** What the work may change with `set local`, and the store's own statement needs as it was. */
 interface SessionSettings {
   role: string;
   searchPath: string;
+}
+
+/** What a fenced transaction learns from its first statement. */
+interface Entrance extends SessionSettings {
+  /** The lease that the reservation has renewed still runs, so nobody can have taken the record over. */
+  isLeased: boolean;
 }
 
 /** How the store's statements get into a transaction: through an ORM one by one, or on a plain client several at once. */
@@ -45,21 +44,38 @@ export class PostgresTransactions extends SqlTransactions<PgPool, PgClient> {
     private readonly database: PostgresAdapter,
     runner: StatementRunner,
     names: Names,
-    private readonly reserve: (held: HeldRecord) => Promise<Reservation | undefined>,
+    private readonly sendReservation: (held: HeldRecord) => Promise<Reservation | undefined>,
   ) {
     super(PG_DRIVER, runner, database.poolSize);
     this.sql = transactionStatementsFor(names);
   }
 
   protected async transact(run: PostgresRun): Promise<unknown> {
-    const { database } = this;
-    const { held } = run;
-    const id = randomUUID();
-    const reservation = held && (await within(this.runner.timeLimit, this.reserve(held)));
-    if (held && !reservation) throw new NotTheOwner();
+    // Atomic requests reserve before they queue for a slot, so that many share a statement. The steps of one operation
+    // could not share it, and thousands of them would wait for each other past the time limit.
+    if (!run.request) return this.inSlot(run, async () => this.transactOn(run, await this.reserve(run)));
+    const reservation = await this.reserve(run);
+    return this.inSlot(run, () => this.transactOn(run, reservation));
+  }
 
+  protected async isOwner({ key, lock }: HeldRecord): Promise<boolean> {
+    return (await this.ask(this.sql.owns, [key, lock.owner])).length > 0;
+  }
+
+  /** Work that belongs to no record has no reservation. */
+  private async reserve({ held }: PostgresRun): Promise<Reservation | undefined> {
+    if (!held) return undefined;
+    const reservation = await within(this.runner.timeLimit, this.sendReservation(held));
+    if (!reservation) throw new NotTheOwner();
+    return reservation;
+  }
+
+  private transactOn(run: PostgresRun, reservation: Reservation | undefined): Promise<unknown> {
+    const { database } = this;
+    const id = randomUUID();
     const inside = async (channel: TransactionChannel): Promise<void> => {
-      run.checkCommit = await (reservation ? this.fenced(channel, id, held, reservation) : this.unfenced(channel, id));
+      const ending = reservation ? this.fenced(channel, id, run.held!, reservation) : this.unfenced(channel, id);
+      run.checkCommit = await ending;
     };
     const serverSide = (): ServerSide => ({
       isWorking: async () => (await this.ask(this.sql.isWorking, [id])).length > 0,
@@ -74,10 +90,6 @@ export class PostgresTransactions extends SqlTransactions<PgPool, PgClient> {
     return this.onOrmConnection(run, database.pool as unknown as PgPool, serverSide, (insideOrm) =>
       database.transaction((db, query) => insideOrm(() => inside(this.ormChannel(run, db, query)))),
     );
-  }
-
-  protected async isOwner({ key, lock }: HeldRecord): Promise<boolean> {
-    return (await this.ask(this.sql.owns, [key, lock.owner])).length > 0;
   }
 
   private plainChannel(run: PostgresRun, client: PgClient): TransactionChannel {
@@ -130,12 +142,15 @@ export class PostgresTransactions extends SqlTransactions<PgPool, PgClient> {
     { place, lockedUntil, expiresAt }: Reservation,
   ): Promise<CommitCheck> {
     const record = [held.key, held.lock.owner];
-    const [ours] = (await channel.enter(this.sql.enter, [...record, lockedUntil, id])) as SessionSettings[];
-    if (!ours) throw new NotTheOwner();
+    const [ours] = (await channel.enter(this.sql.enter, [held.lock.owner, id, lockedUntil])) as [Entrance];
+    const isOwner = ours.isLeased || (await channel.query(this.sql.owns, record)).length > 0;
+    if (!isOwner) throw new NotTheOwner();
     const entry = await channel.perform();
     // The work may have switched to a role or a search path that cannot reach the store's tables.
-    const filled = await channel.leave([...record, place, entry], ours, expiresAt);
-    if (filled.length === 0) throw new NotTheOwner();
+    const [fence] = (await channel.leave([...record, place, entry], ours, expiresAt)) as { isPassed: boolean }[];
+    if (!fence?.isPassed) throw new NotTheOwner();
+    // The commit must not share the fence's round trip. The check relies on the lock that the fence has taken, and
+    // would otherwise report a rollback while both statements are still on their way.
     return async () => {
       const [row] = await this.ask<{ isFilled: boolean }>(this.sql.hasCommitted, [...record, place]);
       if (!row) return 'unknown';

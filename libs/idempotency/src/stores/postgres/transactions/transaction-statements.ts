@@ -18,8 +18,11 @@ export type TransactionStatements = Record<
 
 const SETTINGS = `current_setting('role') as role, current_setting('search_path') as "searchPath"`;
 
+/** Sets both until the transaction ends. The value is of no use, and is one column since the client pays for each. */
 const applySettings = (role: string, searchPath: string): string =>
-  `set_config('role', ${role}::text, true) as "newRole", set_config('search_path', ${searchPath}::text, true) as "newPath"`;
+  `set_config('role', ${role}::text, true) || set_config('search_path', ${searchPath}::text, true)`;
+
+const isBefore = (seconds: string): string => `extract(epoch from ${NOW}) < ${seconds}::text::numeric`;
 
 /**
  * The statements of an app's transaction. A fenced transaction commits only while its record has the same owner. An
@@ -29,36 +32,29 @@ const applySettings = (role: string, searchPath: string): string =>
  * and other steps cause no serialization failure, at any isolation level.
  */
 export function transactionStatementsFor({ records, entries }: Names): TransactionStatements {
-  // Gives a row while the owner `$2` holds the lease of the key `$1`.
-  const owns = `select 1 from ${records} where key = $1::text and owner = $2::text and locked_until > ${NOW}`;
-  // Until `time`, the reservation alone proves ownership. Only after it is the record read.
-  const ownsUnlessBefore = (time: string): string =>
-    `case when extract(epoch from ${NOW}) < ${time}::text::numeric then true else exists (${owns}) end`;
-  // The fence: fills the reserved row `$3` with the entry `$4`, and gives no row if the transaction must roll back.
-  // Unlike an update, an upsert takes no predicate lock. If a takeover has deleted the reserved row, it inserts a
-  // null. A claim over an expired record leaves the reserved row, so from the record's expiry `$7` on, the owner is
-  // checked too. The work's own role and search path come back for its deferred triggers.
+  // The fence: fills the reserved row `$3` with the entry `$4`. Unless it gives `isPassed`, the transaction must roll
+  // back. Unlike an update, an upsert takes no predicate lock. If a takeover has deleted the reserved row, it inserts a
+  // null. A claim over an expired record leaves the reserved row, so the fence is shut from that expiry `$7` on, which
+  // is a week away at least. The work's own role and search path come back for its deferred triggers.
   const leave = (role: string, searchPath: string): string => `
-    with filled as (
-      insert into ${entries} as e (key, owner, place) values ($1::text, $2::text, $3::text::int)
-      on conflict (key, owner, place) do update set data = $4::text where e.data is null
-      returning data
-    )
-    select ${COMMIT_SYNCHRONOUSLY} as commit, ${applySettings(role, searchPath)}
-    from filled where data is not null and ${ownsUnlessBefore('$7')}`;
+    insert into ${entries} as e (key, owner, place) values ($1::text, $2::text, $3::text::int)
+    on conflict (key, owner, place) do update set data = $4::text where e.data is null
+    returning data is not null and ${isBefore('$7')} as "isPassed",
+      ${COMMIT_SYNCHRONOUSLY} || ${applySettings(role, searchPath)} as settings`;
   return {
-    owns,
+    // Gives a row while the owner `$2` holds the lease of the key `$1`.
+    owns: `select 1 from ${records} where key = $1::text and owner = $2::text and locked_until > ${NOW}`,
 
-    // Begins a fenced transaction, and gives no row after a takeover, so that no work starts. It takes two advisory
-    // locks as labels: a successor finds the transaction by its owner `$2`, and its own watch by its id `$4`.
+    // Begins a fenced transaction, whose reservation has renewed the lease until `$3`. It takes two advisory locks as
+    // labels: a successor finds the transaction by its owner `$1`, and its own watch by its id `$2`.
     enter: `
-      select ${takeLabelLock('$2::text')} as "ownerTag", ${takeLabelLock('$4::text')} as "ownTag", ${SETTINGS}
-      where ${ownsUnlessBefore('$3')}`,
+      select ${takeLabelLock('$1::text')} || ${takeLabelLock('$2::text')} as labels, ${SETTINGS},
+        ${isBefore('$3')} as "isLeased"`,
 
     enterUnfenced: `select ${takeLabelLock('$1::text')} as "ownTag"`,
 
     // Sets the role and the search path. Columns are computed from left to right, so it returns those that it replaces.
-    switchSettings: `select ${SETTINGS}, ${applySettings('$1', '$2')}`,
+    switchSettings: `select ${SETTINGS}, ${applySettings('$1', '$2')} as settings`,
 
     // Takes the work's settings, as `switchSettings` has returned them, as `$5` and `$6`.
     leave: leave('$5', '$6'),
@@ -66,9 +62,9 @@ export function transactionStatementsFor({ records, entries }: Names): Transacti
     // Does what `switchSettings` and `leave` do, in one round trip. It takes the store's settings as `$5` and `$6`, and
     // keeps the work's in two settings of its own meanwhile.
     leaveAtOnce: `
-      select set_config('idempotency.role', current_setting('role'), true) is null as "keptRole",
-        set_config('idempotency.path', current_setting('search_path'), true) is null as "keptPath",
-        ${applySettings('$5', '$6')};
+      select set_config('idempotency.role', current_setting('role'), true)
+          || set_config('idempotency.path', current_setting('search_path'), true) as kept,
+        ${applySettings('$5', '$6')} as settings;
       ${leave(`current_setting('idempotency.role')`, `current_setting('idempotency.path')`)}`,
 
     // This statement fails if the work has caught a database error, after which a commit would silently roll back.

@@ -6,6 +6,7 @@ import { within } from '../../within.js';
 import type { SqlDriver } from '../connections/sql-driver.js';
 import { noticeConnections } from '../patches/taken-connections.js';
 import type { StatementRunner } from '../statement-runner.js';
+import { CommitGroup } from './commit-group.js';
 import { type CommitCheck, outcomeOfCommit } from './commit-outcome.js';
 import { ConnectionWait } from './connection-wait.js';
 import { ISOLATION_LEVELS } from './isolation.js';
@@ -48,6 +49,7 @@ type InsideOrm = (inside: () => Promise<void>) => Promise<void>;
  */
 export abstract class SqlTransactions<Pool extends object, Connection extends object> {
   private readonly slots: Semaphore;
+  private readonly committed = new CommitGroup();
 
   constructor(
     private readonly driver: SqlDriver<Pool, Connection>,
@@ -69,15 +71,25 @@ export abstract class SqlTransactions<Pool extends object, Connection extends ob
         throw new TypeError(`"isolation" must be one of: ${ISOLATION_LEVELS.join(', ')}.`);
       }
       const wait = new ConnectionWait(order.request, reject);
-      this.runInSlot({ ...order, wait, watches: [], hasWorkBegun: false }).then(resolve, reject);
+      this.runToItsEnd({ ...order, wait, watches: [], hasWorkBegun: false }).then(resolve, reject);
     });
   }
 
-  /** Takes a connection, calls `perform()` in a transaction, fills the reserved row, and commits. */
+  /** Takes a slot and a connection, calls `perform()` in a transaction, fills the reserved row, and commits. */
   protected abstract transact(run: TransactionRun<Connection>): Promise<unknown>;
 
   /** Whether the owner's lease still runs. */
   protected abstract isOwner(held: HeldRecord): Promise<boolean>;
+
+  /** Waits for a place among the transactions that may hold a connection. */
+  protected inSlot(run: TransactionRun<Connection>, task: () => Promise<unknown>): Promise<unknown> {
+    if (this.slots.isFull) run.wait.begin();
+    return this.slots.run(() => {
+      run.wait.end();
+      run.wait.assertWanted();
+      return task();
+    });
+  }
 
   /** Runs the app's work, and resolves to its entry. */
   protected perform(run: TransactionRun<Connection>, db: unknown): Promise<string> {
@@ -128,14 +140,11 @@ export abstract class SqlTransactions<Pool extends object, Connection extends ob
     return within(this.runner.timeLimit, this.runner.run<Row>(sql, parameters, 'urgentQuery'));
   }
 
-  private async runInSlot(run: TransactionRun<Connection>): Promise<boolean> {
+  private async runToItsEnd(run: TransactionRun<Connection>): Promise<boolean> {
     try {
-      if (this.slots.isFull) run.wait.begin();
-      await this.slots.run(() => {
-        run.wait.end();
-        run.wait.assertWanted();
-        return this.transact(run);
-      });
+      await this.transact(run);
+      // Waiting pays only under load. Slots that are still full have just passed this one on to a request that queued.
+      if (run.request && (this.slots.isFull || this.committed.hasMembers)) await this.committed.join();
       return true;
     } catch (error) {
       run.wait.end();
