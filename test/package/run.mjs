@@ -68,6 +68,7 @@ const DRIVER_PATCHES = [
   'http2-session',
   'ioredis',
   'ioredis-command',
+  'ioredis-cork',
   'ioredis-database',
   'ioredis-socket',
   'kafkajs',

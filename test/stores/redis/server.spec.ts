@@ -351,3 +351,25 @@ describe.skipIf(!urls.redis)('the index on one address that refuses a script wit
     expect(Number(/cmdstat_evalsha:calls=(\d+)/.exec(stats)![1]), 'scripts').toBeLessThan(20);
   });
 });
+
+it.skipIf(!urls.redis)('sends the calls of one tick to a cluster in one write for each node', async () => {
+  const { nodes, stop } = await startRedisCluster();
+  const client = new Cluster([nodes[0].url]);
+  const store = new RedisLockService(client);
+  onTestFinished(async () => {
+    await store.close();
+    client.disconnect();
+    await stop();
+  });
+  await store.open();
+  const lock = { owner: 'a', lease: 60_000, ttl: 60_000 };
+  const claimMany = () => Promise.all(Array.from({ length: 100 }, () => store.claim(`p::${randomUUID()}`, lock, 'x')));
+  // This round connects to every node, and teaches it the scripts.
+  await claimMany();
+
+  const writes = client.nodes('master').map((node) => vi.spyOn(node.stream as any, '_writeGeneric'));
+  const claimed = claimMany();
+  await new Promise((resolve) => process.nextTick(resolve));
+  expect(writes.map((write) => write.mock.calls.length)).toEqual(writes.map(() => 1));
+  expect(await claimed).toEqual(Array(100).fill(undefined));
+});

@@ -11,6 +11,8 @@ export interface RedisConnection {
   /** For a client that finds its server through Sentinel. */
   readonly sentinels?: Sentinels;
   send(command: string, args: string[], routingKey?: string): Promise<unknown>;
+  /** Lets the commands of this tick share a write to each server. node-redis does that by itself. */
+  gatherWrites?(): void;
   /** Whether `database()` follows a `select()`, as with ioredis. node-redis tells only what its options name. */
   readonly followsSelect: boolean;
   /** The database that the client means to be in, if it says so. */

@@ -180,6 +180,7 @@ export class RedisLockService extends LockService {
 
   private async runAlone(call: RecordCall, keys: IndexKeys): Promise<unknown> {
     const indexes = keys.inSlot(keys.slotOf(call.key));
+    this.finder.connection.gatherWrites?.();
     const [result] = await this.runner.run([call], indexes);
     return result;
   }

@@ -3,13 +3,13 @@
 // handed over a tick later. After one `on`, Node hands it over as it arrives.
 // If it does not take: calls to Redis are slower, and nothing else changes.
 
-import type { Readable } from 'node:stream';
+import type { Duplex } from 'node:stream';
 
-const patched = new WeakSet<Readable>();
+const patched = new WeakSet<Duplex>();
 const ignore = (): void => {};
 
 export interface SocketOwner {
-  readonly stream?: Readable;
+  readonly stream?: Duplex;
 }
 
 export function skipReadBuffer({ stream: socket }: SocketOwner): void {

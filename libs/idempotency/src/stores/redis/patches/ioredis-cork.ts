@@ -1,0 +1,21 @@
+// Touches: corks the sockets of an ioredis client or cluster until the next tick. It reads each node's `stream`.
+// Why: on a sharded Redis each call is a command of its own, and ioredis makes a system call for each. Its pipelines
+// would avoid that, but fail or are redirected as a whole.
+// If it does not take: calls to a sharded Redis are slower, and nothing else changes.
+
+import type { SocketOwner } from './ioredis-socket.js';
+
+/** Returns a function after which all that is written to those sockets in this tick goes out together. */
+export function corkerFor(nodes: () => SocketOwner[]): () => void {
+  let isCorked = false;
+  return () => {
+    if (isCorked) return;
+    isCorked = true;
+    const sockets = nodes().flatMap(({ stream }) => stream ?? []);
+    for (const socket of sockets) socket.cork();
+    process.nextTick(() => {
+      isCorked = false;
+      for (const socket of sockets) socket.uncork();
+    });
+  };
+}
