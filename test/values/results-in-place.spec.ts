@@ -165,3 +165,22 @@ describe('a mutation whose result has an enumerable getter that throws', () => {
     expect(await pay('amount tax')).toEqual([{ amount: 49, tax: null }]);
   });
 });
+
+describe('a message with plain data', () => {
+  it('is replayed where it is too large as JSON, but holds one object many times', async () => {
+    const customer = { note: 'x'.repeat(1000) };
+    const rows = Array.from({ length: 100 }, () => ({ customer }));
+    handler.mockImplementation(() => rows);
+    const pay = await startMessage({ maxResponseBytes: 20_000 });
+    expect(await pay(), 'the first answer').toEqual([rows]);
+    expect(await pay(), 'the replay').toEqual([rows]);
+    expect(handler).toHaveBeenCalledOnce();
+  });
+
+  it('has one answer when a late change makes it unfit for JSON', async () => {
+    operator.mockImplementation(() => tap((receipt: any) => void setImmediate(() => (receipt.amount = 49n))));
+    const pay = await startMessage({ lock: new DistantStore() });
+    expect(await pay(), 'the first answer').toEqual([{ amount: 4900 }]);
+    expect(await pay(), 'the replay').toEqual([{ amount: 4900 }]);
+  });
+});

@@ -50,6 +50,8 @@ export class MessageResponder extends ValueResponder {
     const codec: ValueCodec = {
       toSnapshot: (values, watch) => toSnapshot(values, metadata ? AS_PROPERTIES : AS_JSON, watch),
       fromSnapshot: (text) => fromSnapshot(text, reviveJson) as unknown[],
+      // gRPC also reads the fields that are not enumerable.
+      readsAsJson: !metadata,
       fromResolution: (json) => json,
       translate: (error) => {
         this.failure = { error };

@@ -4,6 +4,7 @@ import { type Answer, jsonAnswer } from '../core/record/answer.js';
 import type { StoredResult } from '../core/record/stored-values.js';
 import { fromJson } from './json.js';
 import type { ListedClasses } from './listed-classes.js';
+import { isPlainData, type JsonTolerance } from './plain-data.js';
 import { type ClassName, findClass } from './results/classes-with-rules.js';
 import { type Format2Note, fromNotes } from './results/format-2-notes.js';
 import { type ResultKind, ResultReader } from './results/result-reader.js';
@@ -14,6 +15,11 @@ import { startSnapshot } from './snapshot/to-snapshot.js';
 
 /** Beside a snapshot, JSON is only shown to an operator, and must not use up an operation's room. */
 const MAX_SHOWN_CHARACTERS = 2 ** 16;
+
+/** A step's result has its dates as text and lacks its undefined fields, on the first run as on a replay. */
+const AS_STEP_RESULT: JsonTolerance = {
+  allows: (part) => part === undefined || (part instanceof Date && part.toJSON === Date.prototype.toJSON),
+};
 
 /** A step's result, which comes back as JSON with its big integers. Throws where it could not be given back. */
 export function storeResult(value: unknown): StoredResult {
@@ -62,9 +68,11 @@ export function sizeOf({ json, snapshot = '', classes = '' }: StoredResult): num
 }
 
 function store(value: unknown, kind: ResultKind, listed: ListedClasses): StoredResult {
+  if (isPlainData(value, kind === 'json' ? AS_STEP_RESULT : {})) return { json: JSON.stringify(value) ?? '' };
+
   const reader = new ResultReader(kind, listed);
   const json = reader.toJson(value);
-  // Plain data, which most results are, is spared the second walk.
+  // A value with no instance in it is spared the second walk.
   if (!reader.mayNeedSnapshot) return { json };
 
   const { table } = startSnapshot(value, reader);

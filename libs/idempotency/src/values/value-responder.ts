@@ -5,10 +5,11 @@ import type { RunningOperation } from '../core/operation/running-operation.js';
 import type { Execution } from '../core/outcome/execution.js';
 import type { Settlement } from '../core/outcome/last-write.js';
 import { isThenable } from '../core/promises.js';
-import { type Answer, JSON_TYPE } from '../core/record/answer.js';
+import { type Answer, exceeds, JSON_TYPE, jsonAnswer } from '../core/record/answer.js';
 import type { Responder } from '../core/transport/adapter.js';
 import { fromJson } from './json.js';
 import { unlessItThrows } from './objects.js';
+import { isPlainData } from './plain-data.js';
 import { ChangeWatch } from './snapshot/change-watch.js';
 
 const SNAPSHOT_TYPE = 'snapshot';
@@ -22,7 +23,9 @@ export interface CaughtError {
 export interface ValueCodec {
   toSnapshot(values: unknown[], watch: ChangeWatch): Promise<string>;
   fromSnapshot(text: string): unknown[];
-  /** An operator's answer is plain JSON. */
+  /** Set if the transport reads no more of plain data than JSON does, so that such a result needs no snapshot. */
+  readonly readsAsJson?: boolean;
+  /** An operator's answer is plain JSON, and so is that of a transport which `readsAsJson`. */
   fromResolution(json: unknown): unknown;
   /** An atomic handler that has committed is not called again, and its result comes back as a step's does. */
   fromCommitted?(result: unknown): unknown;
@@ -167,7 +170,7 @@ export class ValueResponder implements Responder {
     // iteration of the event loop would be too long to wait: a rejected promise in the result would count as unhandled.
     await Promise.resolve();
     const watch = new ChangeWatch();
-    const answer = this.hasOutgrownLimit ? undefined : await this.snapshot(execution, watch);
+    const answer = this.hasOutgrownLimit ? undefined : (this.plainAnswer() ?? (await this.snapshot(execution, watch)));
     const refusal = await execution.report({ response: 'final', completion: { answer } });
     if (refusal) caller.error(await this.codec.translate(refusal));
     else emit(caller, this.firstAnswer(answer, watch));
@@ -178,7 +181,10 @@ export class ValueResponder implements Responder {
    * awaited has reached them while the store was writing, it gets what a retry will get instead.
    */
   private firstAnswer(stored: Answer | undefined, watch: ChangeWatch): unknown[] {
-    if (!stored || !unlessItThrows(() => watch.hasChanged())) return this.held;
+    if (!stored) return this.held;
+    const isPlain = stored.type === JSON_TYPE;
+    const hasChanged = isPlain ? this.heldAsJson() !== stored.body : unlessItThrows(() => watch.hasChanged());
+    if (!hasChanged) return this.held;
     const canBeReplayed = Buffer.byteLength(stored.body) <= this.maxBytes;
     if (!canBeReplayed) return this.held;
     return unlessItThrows(() => this.valuesOf(stored)) ?? this.held;
@@ -192,6 +198,17 @@ export class ValueResponder implements Responder {
       logger.error(`The result for ${lease.attempt.toString()} cannot be stored: ${messageOf(error)}`);
       return undefined;
     }
+  }
+
+  /** JSON repeats an object in each place that holds it, so a result that is too large as JSON may yet fit as a snapshot. */
+  private plainAnswer(): Answer | undefined {
+    if (!this.codec.readsAsJson || this.held.length !== 1) return undefined;
+    const json = isPlainData(this.held[0], { dropsClasses: true }) ? this.heldAsJson() : undefined;
+    return json === undefined || exceeds(json, this.maxBytes) ? undefined : jsonAnswer(json);
+  }
+
+  private heldAsJson(): string | undefined {
+    return unlessItThrows(() => JSON.stringify(this.held[0]));
   }
 }
 

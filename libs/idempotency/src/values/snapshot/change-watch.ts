@@ -1,45 +1,63 @@
 import { types } from 'node:util';
 
-/** ORMs keep their bookkeeping under such names, and write it when a lazy relation is merely read. */
-const INTERNAL_NAME = /^(\$|__)/;
-
 /**
  * Tells whether a value has been changed in place since its snapshot was taken. A second snapshot would tell too, but
  * would run the app's getters again, and may differ for that alone. This compares only what each object holds itself.
  */
 export class ChangeWatch {
-  private readonly contentsByObject = new Map<object, unknown[]>();
+  private readonly objects = new Set<object>();
+  /** The parts of all the objects, in their order. A list for each would cost the garbage collector more than all the rest. */
+  private readonly noted: unknown[] = [];
 
   /** Notes what these objects hold now. An object that is known already keeps its earlier note. */
   add(objects: readonly object[]): void {
+    const note = (part: unknown): unknown => this.noted.push(part);
     for (const object of objects) {
-      if (!this.contentsByObject.has(object)) this.contentsByObject.set(object, contentsOf(object));
+      if (this.objects.has(object)) continue;
+      this.objects.add(object);
+      forEachPart(object, note);
     }
   }
 
   hasChanged(): boolean {
-    for (const [object, before] of this.contentsByObject) {
-      const now = contentsOf(object);
-      if (now.length !== before.length) return true;
-      if (now.some((part, index) => !Object.is(part, before[index]))) return true;
-    }
-    return false;
+    let place = 0;
+    let isSame = true;
+    const compare = (part: unknown): void => {
+      if (!Object.is(part, this.noted[place++])) isSame = false;
+    };
+    for (const object of this.objects) forEachPart(object, compare);
+    return !isSame;
   }
 }
 
-/** One level of an object as a flat list. No getter is run. */
-function contentsOf(object: object): unknown[] {
-  if (Array.isArray(object)) return Array.from(object);
+/** Follows the last part of each object, so that one which has grown or shrunk differs there. */
+const END = Symbol('end');
+
+/** Visits one level of an object. No getter is run. */
+function forEachPart(object: object, visit: (part: unknown) => void): void {
+  const items = itemsOf(object);
+  if (items) {
+    for (const item of items) visit(item);
+  } else {
+    for (const name of Object.keys(object)) {
+      if (isInternal(name)) continue;
+      visit(name);
+      visit(Object.getOwnPropertyDescriptor(object, name)?.value);
+    }
+  }
+  visit(END);
+}
+
+/** What a collection or a date holds. */
+function itemsOf(object: object): Iterable<unknown> | undefined {
+  if (Array.isArray(object) || types.isSet(object)) return object;
   if (types.isDate(object)) return [object.getTime()];
-  if (types.isSet(object)) return [...object];
   if (types.isMap(object)) return [...object.keys(), ...object.values()];
   // A note of bytes would be a second copy of them.
-  if (ArrayBuffer.isView(object)) return [];
+  return ArrayBuffer.isView(object) ? [] : undefined;
+}
 
-  const contents: unknown[] = [];
-  for (const name of Object.keys(object)) {
-    if (INTERNAL_NAME.test(name)) continue;
-    contents.push(name, Object.getOwnPropertyDescriptor(object, name)?.value);
-  }
-  return contents;
+/** ORMs keep their bookkeeping under such names, and write it when a lazy relation is merely read. */
+function isInternal(name: string): boolean {
+  return name.startsWith('$') || name.startsWith('__');
 }
