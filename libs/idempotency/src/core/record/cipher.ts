@@ -4,17 +4,29 @@ import { createCipheriv, createDecipheriv, createHmac, randomBytes } from 'node:
 const ALGORITHM = 'aes-256-gcm';
 const NONCE_BYTES = 12;
 const TAG_BYTES = 16;
+const NONCES_PER_DRAW = 256;
+
+let unusedNonces = Buffer.alloc(0);
 
 /**
  * Each place in each record gets a key of its own. That binds a text to its place, and keeps a busy store far from
  * the number of random nonces that one GCM key can safely take.
  */
 function keyFor(secret: Buffer, place: string): Buffer {
-  return createHmac('sha256', secret).update(place).digest();
+  // A digest as a buffer would get memory of its own, which takes longer than the way through text.
+  return Buffer.from(createHmac('sha256', secret).update(place).digest('binary'), 'binary');
+}
+
+/** A call for a few random bytes costs as much as one for thousands, so nonces are drawn many at a time. */
+function newNonce(): Buffer {
+  if (unusedNonces.length === 0) unusedNonces = randomBytes(NONCES_PER_DRAW * NONCE_BYTES);
+  const nonce = unusedNonces.subarray(0, NONCE_BYTES);
+  unusedNonces = unusedNonces.subarray(NONCE_BYTES);
+  return nonce;
 }
 
 export function encrypt(secret: Buffer, place: string, text: string): string {
-  const nonce = randomBytes(NONCE_BYTES);
+  const nonce = newNonce();
   const cipher = createCipheriv(ALGORITHM, keyFor(secret, place), nonce);
   return Buffer.concat([nonce, cipher.update(text), cipher.final(), cipher.getAuthTag()]).toString('base64');
 }
