@@ -3,16 +3,15 @@ import { setImmediate } from 'node:timers/promises';
 import { HttpException } from '@nestjs/common';
 import { OutcomeUnknownError, StoreUnavailableError, takenOver } from '../errors.js';
 import type { Holder, Lease } from '../lease/lease.js';
-import { logger } from '../logger.js';
-import { type Action, describeAction } from '../operation/effect-ledger.js';
+import type { Action } from '../operation/effect-ledger.js';
 import { RunningOperation } from '../operation/running-operation.js';
-import { logUnknownTraffic } from '../operation/unknown-traffic.js';
 import type { Ports } from '../ports.js';
 import { ignoreError } from '../promises.js';
 import type { Progress } from '../record/progress.js';
 import type { Completion } from '../record/record.js';
 import { isFinalByDefault } from '../settings/settings.js';
-import { publish, REMEDIES } from '../telemetry.js';
+import { publish } from '../telemetry.js';
+import { announceHold, warnOfDoubt } from './announcements.js';
 import { CauseLog, type EarlierHold } from './cause.js';
 import { isFinalFailure, stateAfter } from './handler-state.js';
 import { endWithoutAnswer, type Settlement, storeAnswer, type StoredEnding } from './last-write.js';
@@ -281,44 +280,19 @@ export class Execution implements Holder {
   }
 
   /** Tells telemetry of the outcome, and a person if it is unknown. */
-  private announce({ outcome, reason, when }: OutcomeRule): void {
+  private announce(rule: OutcomeRule): void {
+    const { operation } = this;
     const { attempt } = this.lease;
-    const { effects, workflow } = this.operation;
-    if (outcome !== 'unknown') {
-      // Recovery publishes `recovered` for a method that it has brought to its end.
-      if (!(this.isInBackground && workflow?.hasMethodEnded)) publish('executed', attempt);
-      if (outcome === 'store' && !this.isAnswerAFailure) this.warnOfDoubt();
-      return;
-    }
-    if (when === 'isRefusalInDoubt') {
-      const doubt = this.doubtAgainstRefusal!;
-      return this.causes.hold(`${reason} (${describeAction(doubt)})`, doubt, REMEDIES.refusal);
-    }
-    if (when === 'hasUnknownTraffic') {
-      this.causes.hold(`${reason} (${this.operation.unknownTraffic!.label})`);
-      return logUnknownTraffic(this.operation.trafficMark, attempt.settings.harmlessConnections);
-    }
-    if (when === 'hasEffect') {
-      const effect = effects.first!;
-      return this.causes.hold(`${reason} (${describeAction(effect)})`, effect, REMEDIES[effect.kind]);
-    }
-    const cause = workflow?.refusal?.cause;
-    const remedy = attempt.settings.resumable ? undefined : REMEDIES.crash;
-    this.causes.hold(typeof cause === 'string' ? cause : reason, effects.first, remedy);
+    if (rule.outcome === 'unknown') return announceHold(this.causes, rule, operation, this.doubtAgainstRefusal);
+    // Recovery publishes `recovered` for a method that it has brought to its end.
+    if (!(this.isInBackground && operation.workflow?.hasMethodEnded)) publish('executed', attempt);
+    if (rule.outcome === 'store' && !this.isAnswerAFailure) warnOfDoubt(attempt, operation);
   }
 
   /** Made when it is first needed, since most work ends with nothing to explain. */
   private get causes(): CauseLog {
     this.causeLog ??= new CauseLog(this.lease, this.earlierHold);
     return this.causeLog;
-  }
-
-  /** The handler has caught the error of a call, and may have done the same thing again by another way. */
-  private warnOfDoubt(): void {
-    const { inDoubt } = this.operation.ownEffects;
-    if (!inDoubt) return;
-    const attempt = this.lease.attempt.toString();
-    logger.warn(`The success of ${attempt} is stored, although this is in doubt: ${describeAction(inDoubt)}.`);
   }
 
   /** A call or a commit that may have done what the handler's refusal denies. */

@@ -112,7 +112,7 @@ const MAY_ANSWER = ['returned', 'threwFinal', 'threwUnjudged'] as const;
 
 /** The first rule that fits applies. A process that dies reaches none: its lease ends, and the outcome is unknown. */
 // prettier-ignore
-export const OUTCOME_RULES: readonly OutcomeRule[] = [
+export const OUTCOME_RULES = tableOf<OutcomeRule>([
   // A 4xx would make the caller start again with a new key, so it is sent only if no call can belie it.
   { when: 'isRefusalEarly', unless: 'isRefused', outcome: 'wait', reason: 'a reply may yet show that the refusal is true' },
   { when: 'isRefusalInDoubt', unless: 'isRefused', outcome: 'unknown', reason: 'it refused the request while a call or a commit was in doubt' },
@@ -145,7 +145,7 @@ export const OUTCOME_RULES: readonly OutcomeRule[] = [
   { when: 'hasEffect', outcome: 'unknown', reason: 'it failed after an effect' },
   { when: 'hasUnknownTraffic', outcome: 'unknown', reason: 'it failed while there was traffic that is not watched' },
   { outcome: 'free', reason: 'it failed, and all that it did is known to be harmless' },
-];
+]);
 
 /** The last write to the record. last-write.ts carries it out. */
 export type LastWrite =
@@ -166,7 +166,7 @@ export interface WriteRule extends Condition {
 
 /** The first rule that fits the outcome applies. */
 // prettier-ignore
-export const WRITE_RULES: readonly WriteRule[] = [
+export const WRITE_RULES = tableOf<WriteRule>([
   { outcome: 'store', when: 'couldEndDifferently', write: { kind: 'storeOrRefuse' } },
   { outcome: 'store', write: { kind: 'store' } },
   { outcome: 'unused', write: { kind: 'giveBack' } },
@@ -176,7 +176,7 @@ export const WRITE_RULES: readonly WriteRule[] = [
   { outcome: 'free', write: { kind: 'remove' } },
   { outcome: 'finished', write: { kind: 'keep', marks: ['finished'] } },
   { outcome: 'unknown', write: { kind: 'keep', marks: ['interrupted'] } },
-];
+]);
 
 export function outcomeRuleFor(facts: Facts): OutcomeRule {
   return OUTCOME_RULES.find((rule) => fits(rule, facts))!;
@@ -184,6 +184,17 @@ export function outcomeRuleFor(facts: Facts): OutcomeRule {
 
 export function lastWriteFor(outcome: Outcome, facts: Facts): LastWrite {
   return WRITE_RULES.find((rule) => rule.outcome === outcome && fits(rule, facts))!.write;
+}
+
+/** Gives all rows the same fields, since V8 is slow to read objects of many shapes, and each request reads a dozen. */
+function tableOf<Rule extends Condition>(rules: Rule[]): readonly Rule[] {
+  return rules.map((rule) => ({
+    handler: undefined,
+    response: undefined,
+    when: undefined,
+    unless: undefined,
+    ...rule,
+  }));
 }
 
 function fits({ handler, response, when, unless }: Condition, facts: Facts): boolean {
