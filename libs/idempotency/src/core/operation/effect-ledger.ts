@@ -91,8 +91,10 @@ export class EffectLedger {
   }
 
   get isUndecided(): boolean {
-    for (const { state } of this.underWay ?? []) if (state !== 'unanswered') return true;
-    return !!this.transactions?.size;
+    if (this.transactions?.size) return true;
+    if (!this.underWay) return false;
+    for (const { state } of this.underWay) if (state !== 'unanswered') return true;
+    return false;
   }
 
   /** Whether some branch of the work waits for a reply, and may act once it has that. */

@@ -12,7 +12,7 @@ import { EffectLedger, UNWATCHED } from './effect-ledger.js';
 import type { Jsonified } from './jsonified.js';
 import { Operation, type StepOptions, type TransactionOptions } from './operation.js';
 import { trafficReportsSoFar, type TrafficSource, unknownTrafficSince } from './unknown-traffic.js';
-import { currentZone, emptyZones, holdZones, inZone, type Zone } from './zone.js';
+import { currentZone, emptyZone, holdZones, inZone, type Zone } from './zone.js';
 
 /** How far the handler has come. */
 type HandlerStage =
@@ -37,8 +37,6 @@ export class RunningOperation extends Operation implements WorkflowHost {
   workflow?: WorkflowPort;
   /** Whoever waits for the answer. `run()` and recovery have nobody who could leave. */
   caller?: { hasLeft(): boolean };
-  /** Every zone that has been made for the operation. They are emptied when it ends. */
-  readonly zones = new Set<Zone>();
   /** Unknown traffic counts against the handler from this report on. */
   trafficMark = 0;
   /**
@@ -49,6 +47,8 @@ export class RunningOperation extends Operation implements WorkflowHost {
   private stage: HandlerStage = 'notCalled';
   private awaitedCall?: AwaitedCall;
   private readonly zone: Zone;
+  /** The zones of its steps and the like. They are emptied with its own when it ends. */
+  private innerZones?: Set<Zone>;
   /** Is there while it is not yet known whether the handler's answer stands. */
   private checking?: Promise<void>;
   private releaseZones?: () => void;
@@ -164,6 +164,10 @@ export class RunningOperation extends Operation implements WorkflowHost {
     return inZone(this.zone, action);
   }
 
+  noteZone(zone: Zone): void {
+    if (zone !== this.zone) (this.innerZones ??= new Set()).add(zone);
+  }
+
   /** Passes the handler's end on. What interceptors do with a failure, such as reporting it, is no work of the handler. */
   passOn(action: () => void): void {
     if (this.phase === 'lingering') inZone({ ...this.zone, effects: UNWATCHED }, action);
@@ -246,7 +250,9 @@ export class RunningOperation extends Operation implements WorkflowHost {
     this.effects.isWatching = false;
     this.workflow?.end();
     const release = (): void => {
-      emptyZones(this.zones);
+      emptyZone(this.zone);
+      this.innerZones?.forEach(emptyZone);
+      this.innerZones = undefined;
       this.releaseZones?.();
     };
     if (this.isBusy) void this.idle().then(release);

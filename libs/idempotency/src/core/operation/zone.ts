@@ -7,7 +7,8 @@ import type { Operation } from './operation.js';
 export interface Zone {
   readonly operation: Operation & {
     readonly hasEnded: boolean;
-    readonly zones?: Set<Zone>;
+    /** Hears of each zone in which its code runs. */
+    noteZone?(zone: Zone): void;
     readonly caller?: { hasLeft(): boolean };
   };
   /** The ledger that hears of the code's calls and writes: a step's own, or else the operation's. */
@@ -43,23 +44,20 @@ export function currentZone(): Zone | undefined {
 }
 
 export function inZone<Result>(zone: Zone, action: () => Result): Result {
-  zone.operation.zones?.add(zone);
+  zone.operation.noteZone?.(zone);
   return storage.run(zone, action);
 }
 
 const ENDED = { hasEnded: true } as Zone['operation'];
 
 /** A socket or a timer keeps the zone in which it was made, and would keep an ended operation alive through it. */
-export function emptyZones(zones: Set<Zone>): void {
-  for (const zone of zones as Set<{ -readonly [Field in keyof Zone]: Zone[Field] }>) {
-    zone.operation = ENDED;
-    zone.effects = UNWATCHED;
-    zone.callSite = undefined;
-    zone.transaction = undefined;
-    // A job that schedules its successor would keep all earlier ones in memory as well.
-    zone.outer = innermostRunning(zone.outer);
-  }
-  zones.clear();
+export function emptyZone(zone: { -readonly [Field in keyof Zone]: Zone[Field] }): void {
+  zone.operation = ENDED;
+  zone.effects = UNWATCHED;
+  zone.callSite = undefined;
+  zone.transaction = undefined;
+  // A job that schedules its successor would keep all earlier ones in memory as well.
+  zone.outer = innermostRunning(zone.outer);
 }
 
 /** Runs the library's own work in no zone. A store that talks HTTP must not look like an effect of the handler. */

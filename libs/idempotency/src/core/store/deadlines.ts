@@ -1,7 +1,6 @@
 import { performance } from 'node:perf_hooks';
 import { messageOf, StoreUnavailableError } from '../errors.js';
 import { logger } from '../logger.js';
-import { ChurningMap } from './churning-map.js';
 
 const TICKS_PER_TIMEOUT = 20;
 /** An outage fails every call, so it is logged at most once in this time. */
@@ -14,10 +13,15 @@ export type OnFailure<Result> = (call: Promise<Result>, isPending: boolean) => v
 export type LateEnd = { kind: 'answered'; reply: unknown } | { kind: 'rejected' };
 
 interface WatchedCall {
-  readonly dueTick: number;
   readonly call: Promise<unknown>;
   onFailure?(call: Promise<unknown>, isPending: boolean): void;
   reject(error: unknown): void;
+}
+
+/** The calls that began between two ticks. One that has ended leaves a gap, which is cheaper than a set's upkeep. */
+interface Cohort {
+  readonly dueTick: number;
+  readonly calls: (WatchedCall | undefined)[];
 }
 
 /**
@@ -26,7 +30,8 @@ interface WatchedCall {
  * before it calls any of them late.
  */
 export class Deadlines {
-  private readonly pending = new ChurningMap<WatchedCall, WatchedCall>();
+  /** The oldest comes first. */
+  private cohorts: Cohort[] = [];
   /** The call behind each error that `watch()` has rejected with. */
   private readonly failedCalls = new WeakMap<object, Promise<unknown>>();
   private tick = 0;
@@ -39,21 +44,14 @@ export class Deadlines {
   /** Any failure becomes a `StoreUnavailableError`, after a call to `onFailure`. */
   watch<Result>(call: Promise<Result>, onFailure?: OnFailure<Result>): Promise<Result> {
     return new Promise((resolve, reject) => {
-      const pending: WatchedCall = {
-        // No tick is shorter than 1 ms. The first one may come at once, and so does not count.
-        dueTick: this.tick + Math.min(TICKS_PER_TIMEOUT, this.timeout) + 1,
-        call,
-        reject,
-        onFailure,
-      };
-      this.pending.set(pending, pending);
-      this.timer ??= setInterval(() => this.advance(), Math.ceil(this.timeout / TICKS_PER_TIMEOUT)).unref();
+      const { calls } = this.currentCohort();
+      const place = calls.push({ call, reject, onFailure }) - 1;
       call.then(
         (result) => {
-          this.pending.delete(pending);
+          calls[place] = undefined;
           resolve(result);
         },
-        (error: unknown) => this.fail(pending, error, false),
+        (error: unknown) => this.fail(calls, place, error, false),
       );
     });
   }
@@ -73,19 +71,32 @@ export class Deadlines {
     this.isLogging = false;
   }
 
+  private currentCohort(): Cohort {
+    // No tick is shorter than 1 ms. The first one may come at once, and so does not count.
+    const dueTick = this.tick + Math.min(TICKS_PER_TIMEOUT, this.timeout) + 1;
+    if (this.cohorts.at(-1)?.dueTick !== dueTick) this.cohorts.push({ dueTick, calls: [] });
+    this.timer ??= setInterval(() => this.advance(), Math.ceil(this.timeout / TICKS_PER_TIMEOUT)).unref();
+    return this.cohorts.at(-1)!;
+  }
+
   private advance(): void {
     this.tick++;
-    for (const pending of this.pending.values()) {
-      if (pending.dueTick <= this.tick) this.fail(pending, new Error(`no reply in ${this.timeout} ms`), true);
+    const [oldest] = this.cohorts;
+    if (oldest && oldest.dueTick <= this.tick) {
+      const cause = new Error(`no reply in ${this.timeout} ms`);
+      for (const place of oldest.calls.keys()) this.fail(oldest.calls, place, cause, true);
     }
-    if (this.pending.size > 0) return;
+    this.cohorts = this.cohorts.filter(({ calls }) => calls.some((call) => call !== undefined));
+    if (this.cohorts.length > 0) return;
     clearInterval(this.timer);
     this.timer = undefined;
   }
 
-  private fail(pending: WatchedCall, cause: unknown, isPending: boolean): void {
+  private fail(calls: Cohort['calls'], place: number, cause: unknown, isPending: boolean): void {
+    const pending = calls[place];
     // A call that has missed its deadline may reject later, and has been reported by then.
-    if (!this.pending.delete(pending)) return;
+    if (!pending) return;
+    calls[place] = undefined;
     if (this.isLogging && performance.now() - this.loggedAt > LOG_INTERVAL) {
       this.loggedAt = performance.now();
       logger.error(`The store failed: ${messageOf(cause)}`);
