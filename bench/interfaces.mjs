@@ -5,7 +5,7 @@ import { firstValueFrom } from 'rxjs';
 import { spawnApp } from '../test/support/process.mjs';
 import { unusedPort } from '../test/support/servers.mjs';
 import { callInLoops } from './loops.mjs';
-import { compare, load } from './measure.mjs';
+import { compare, load, loadWithRedis } from './measure.mjs';
 import { askRedis, STORES } from './stores.mjs';
 
 const ROW_COUNTS = [1, 1000];
@@ -44,16 +44,16 @@ const LOADS = {
 };
 
 /** Compares apps with one way in, for each size of result. An app that `isProtected` gets the Redis. */
-async function rowsOf(plan, way, variants, rowOf) {
+async function rowsOf(plan, { way, variants, rowOf, loadOf = LOADS[way] }) {
   const server = await STORES.Redis();
   const subjects = [];
   // Large results would soon fill the memory.
-  const measure = (subject, options) => askRedis(server, 'flushall').then(() => LOADS[way](subject, options));
+  const measure = (subject, options) => askRedis(server, 'flushall').then(() => loadOf(subject, options));
   try {
     for (const { isProtected, isEncrypted } of variants) {
       const config = { way, url: isProtected ? server.url : undefined, isEncrypted, messagePort: await unusedPort() };
       const app = await spawnApp(new URL('interfaces-app.mjs', import.meta.url), config);
-      subjects.push({ name: way, app, messagePort: config.messagePort });
+      subjects.push({ name: way, app, server, messagePort: config.messagePort });
     }
     const rows = [];
     for (const count of ROW_COUNTS) {
@@ -67,22 +67,28 @@ async function rowsOf(plan, way, variants, rowOf) {
   }
 }
 
-export async function interfaces(plan, ways = Object.keys(LOADS)) {
+export async function interfaces(plan) {
   const rowOf = ([twin, ours]) => ({
     'CPU µs, unprotected': Math.round(twin),
     'CPU µs, protected': Math.round(ours),
     '× unprotected': (ours / twin).toFixed(2),
   });
   const rows = [];
-  for (const way of ways) rows.push(...(await rowsOf(plan, way, [{}, { isProtected: true }], rowOf)));
+  for (const way of Object.keys(LOADS))
+    rows.push(...(await rowsOf(plan, { way, variants: [{}, { isProtected: true }], rowOf })));
   return rows;
 }
 
+/** The CPU that protection adds to a route, in the app and in Redis. */
 export function encryption(plan) {
-  const variants = [{}, { isProtected: true }, { isProtected: true, isEncrypted: true }];
-  return rowsOf(plan, 'route', variants, ([twin, plain, encrypted]) => ({
-    'added CPU µs, plain': Math.round(plain - twin),
-    'added CPU µs, encrypted': Math.round(encrypted - twin),
-    '× plain': ((encrypted - twin) / (plain - twin)).toFixed(2),
-  }));
+  return rowsOf(plan, {
+    way: 'route',
+    variants: [{}, { isProtected: true }, { isProtected: true, isEncrypted: true }],
+    loadOf: (subject, { seconds, count }) => loadWithRedis(subject, { seconds, path: 'order', body: { count } }),
+    rowOf: ([twin, plain, encrypted]) => ({
+      'added CPU µs, plain': Math.round(plain - twin),
+      'added CPU µs, encrypted': Math.round(encrypted - twin),
+      '× plain': ((encrypted - twin) / (plain - twin)).toFixed(2),
+    }),
+  });
 }

@@ -4,7 +4,7 @@ import { readFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import { spawnApp } from '../test/support/process.mjs';
-import { STORES } from './stores.mjs';
+import { askRedis, STORES } from './stores.mjs';
 
 const SCRIPT = fileURLToPath(new URL('load.lua', import.meta.url));
 const CHARGE = {
@@ -17,6 +17,8 @@ const CHARGE = {
 const REPLAYED_KEYS = 1000;
 /** In seconds. On two cores, V8 needs about so long to optimize a subject's code. */
 const WARM_UP = 4;
+/** A subject that has been under another load has only the rest of its code to warm up. */
+const SECOND_WARM_UP = 2;
 /** The hundredths that the host may steal in each second of a round. */
 const QUIET = 2;
 const MAX_TRIES = 6;
@@ -24,9 +26,9 @@ const MAX_TRIES = 6;
 export const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
 
 /** An app with a server of its own. */
-async function startSubject({ subject = 'ours', platform = 'fastify', store = 'Redis', hasDictionaryMode }) {
+async function startSubject({ subject = 'ours', platform = 'fastify', store = 'Redis', ...more }) {
   const server = subject === 'none' ? undefined : await STORES[store]();
-  const config = { subject, platform, hasDictionaryMode, url: server?.url, isCluster: server?.isCluster };
+  const config = { subject, platform, url: server?.url, isCluster: server?.isCluster, ...more };
   const app = await spawnApp(new URL('app.mjs', import.meta.url), config);
   return { app, server, name: `${subject} on ${store}`, stop: () => app.stop().then(() => server?.stop()) };
 }
@@ -53,7 +55,21 @@ export async function load({ app, name }, request) {
   const [requests, duration, p50, p99, errors] = /RESULT (.*)/.exec(stdout)[1].split(' ').map(Number);
   if (errors > 0 || requests === 0) throw new Error(`${name} failed under load:\n${stdout}`);
   const cpu = ((await app.ask('cpu')) - cpuBefore) / requests;
-  return { rate: (requests / duration) * 1e6, p50: p50 / 1000, p99: p99 / 1000, cpu };
+  return { requests, rate: (requests / duration) * 1e6, p50: p50 / 1000, p99: p99 / 1000, cpu };
+}
+
+/** As `load`, but `cpu` also has what the subject's Redis has spent, if it has one. */
+export async function loadWithRedis(subject, request) {
+  const before = await cpuOfRedis(subject);
+  const sample = await load(subject, request);
+  return { ...sample, cpu: sample.cpu + ((await cpuOfRedis(subject)) - before) / sample.requests };
+}
+
+async function cpuOfRedis({ server }) {
+  if (!server) return 0;
+  const info = await askRedis(server, 'info', 'cpu');
+  const secondsIn = (mode) => Number(new RegExp(`used_cpu_${mode}:([\\d.]+)`).exec(info)[1]);
+  return (secondsIn('sys') + secondsIn('user')) * 1e6;
 }
 
 /** The hundredths of a second for which the host has kept this machine's cores waiting. */
@@ -65,7 +81,11 @@ const stolenTime = () => Number(readFileSync('/proc/stat', 'utf8').split(/\s+/)[
  * A round that the host has disturbed is made up for, and the quietest ones count.
  */
 export async function compare(subjects, { rounds, seconds }, options, measure = load) {
-  for (const subject of subjects) await measure(subject, { seconds: WARM_UP, ...options });
+  for (const subject of subjects) {
+    const warmUp = options?.warmUp ?? (subject.isWarm ? SECOND_WARM_UP : WARM_UP);
+    await measure(subject, { ...options, seconds: warmUp });
+    subject.isWarm = true;
+  }
   const taken = [];
   const isQuiet = ({ stolen }) => stolen <= QUIET * seconds * subjects.length;
   while (taken.filter(isQuiet).length < rounds && taken.length < MAX_TRIES * rounds) {

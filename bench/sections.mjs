@@ -2,7 +2,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fill } from './fill.mjs';
 import { encryption, interfaces } from './interfaces.mjs';
-import { compare, load, timeIn, using } from './measure.mjs';
+import { compare, load, loadWithRedis, timeIn, using } from './measure.mjs';
 import { bodies, queries } from './overhead.mjs';
 import { backlog, finding } from './recovery.mjs';
 import { askRedis, STORES } from './stores.mjs';
@@ -27,12 +27,13 @@ function throughput(plan) {
     const configs = ['none', 'ours', 'peer'].map((subject) => ({ subject, platform }));
     return using(configs, (subjects) =>
       rowsFor(Object.entries(cases), async ([name, options]) => {
-        const [none, ours, peer] = await compare(subjects, plan, options);
+        const [none, ours, peer] = await compare(subjects, plan, options, loadWithRedis);
         return {
           case: `${platform}, ${name}`,
           'requests/s': Math.round(ours.rate),
           '× peer': ratio(ours.rate, peer.rate),
           '× none': ratio(ours.rate, none.rate),
+          'added CPU µs, ours / peer': both(ours.cpu - none.cpu, peer.cpu - none.cpu),
           'p50 ms, ours / peer': both(ours.p50, peer.p50, 2),
           'p99 ms, ours / peer': both(ours.p99, peer.p99, 1),
         };
@@ -78,7 +79,10 @@ function stores(plan) {
   });
 }
 
-/** An `atomic` route that inserts a row, beside one that sends `begin`, the insert and `commit` by itself. */
+/**
+ * An `atomic` route that inserts a row, beside one that sends `begin`, the insert and `commit` by itself.
+ * Few requests pass in a second, so V8 needs longer to optimize their code.
+ */
 function atomic(plan) {
   return rowsFor(['PostgreSQL', 'MariaDB'], (store) =>
     using(
@@ -87,7 +91,7 @@ function atomic(plan) {
         { store, subject: 'transaction' },
       ],
       async (subjects) => {
-        const [ours, twin] = await compare(subjects, plan, { path: 'book' });
+        const [ours, twin] = await compare(subjects, plan, { path: 'book', warmUp: 10 });
         return {
           store,
           'requests/s, atomic / unprotected': both(ours.rate, twin.rate),
@@ -132,20 +136,28 @@ function scaling({ rounds }) {
   );
 }
 
-/** A route with no `@Idempotent()`. While any operation runs, `AsyncLocalStorage` is on for all routes. */
+/**
+ * A route with no `@Idempotent()`. With `isEffect: false` the module patches nothing for watching, so that app shows
+ * what the watchers cost. While any operation runs, `AsyncLocalStorage` is on for all routes.
+ */
 function unprotected(plan) {
+  const configs = [{ subject: 'none' }, { options: { isEffect: false } }, {}, {}];
   return rowsFor(PLATFORMS, (platform) =>
-    using([{ subject: 'none', platform }, { platform }, { platform }], async (subjects) => {
-      for (const subject of subjects) await load(subject, plan);
-      await subjects[2].app.ask('holdOperation');
-      const [none, idle, busy] = await compare(subjects, plan, { path: 'unprotected' });
-      return {
-        platform,
-        'requests/s without the module': Math.round(none.rate),
-        '× that, no operation running': ratio(idle.rate, none.rate),
-        '× that, an operation running': ratio(busy.rate, none.rate),
-      };
-    }),
+    using(
+      configs.map((config) => ({ ...config, platform })),
+      async (subjects) => {
+        for (const subject of subjects) await load(subject, { seconds: 1 });
+        await subjects.at(-1).app.ask('holdOperation');
+        const [none, unwatched, idle, busy] = await compare(subjects, plan, { path: 'unprotected' });
+        return {
+          platform,
+          'requests/s': Math.round(idle.rate),
+          '× no watchers': ratio(idle.rate, unwatched.rate),
+          '× no module and no Redis client': ratio(idle.rate, none.rate),
+          'the same, an operation running': ratio(busy.rate, none.rate),
+        };
+      },
+    ),
   );
 }
 

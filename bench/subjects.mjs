@@ -9,18 +9,17 @@ async function threeSteps(order, step) {
   return payment;
 }
 
-/** A pool on a server that has the table `bookings`, and the way to take one of its connections. */
+/** A pool on a server that has the table `bookings`, and the ways to take a connection and to insert a row. */
 async function sqlDatabaseAt(url) {
   const isMysql = url.startsWith('mysql');
   const driver = await import(isMysql ? 'mysql2/promise' : 'pg');
   const pool = isMysql ? driver.createPool(url) : new driver.default.Pool({ connectionString: url });
   await pool.query('create table bookings (amount integer)');
-  return { pool, isMysql, connect: () => (isMysql ? pool.getConnection() : pool.connect()) };
-}
-
-async function insertBooking(db, { amount }) {
-  await db.query(`insert into bookings values (${Number(amount)})`);
-  return { booked: true };
+  async function insertBooking(db, { amount }) {
+    await db.query(`insert into bookings values (${isMysql ? '?' : '$1'})`, [amount]);
+    return { booked: true };
+  }
+  return { pool, isMysql, insertBooking, connect: () => (isMysql ? pool.getConnection() : pool.connect()) };
 }
 
 export const SUBJECTS = {
@@ -28,7 +27,7 @@ export const SUBJECTS = {
 
   /** The unprotected twin of `atomic`. */
   async transaction({ url }) {
-    const { connect } = await sqlDatabaseAt(url);
+    const { connect, insertBooking } = await sqlDatabaseAt(url);
     async function book(order) {
       const db = await connect();
       await db.query('begin');
@@ -43,7 +42,7 @@ export const SUBJECTS = {
   async atomic({ url }) {
     const { currentOperation, IdempotencyModule, Idempotent, MysqlLockService, PostgresLockService } =
       await import('nestjs-idempotent');
-    const { pool, isMysql } = await sqlDatabaseAt(url);
+    const { pool, isMysql, insertBooking } = await sqlDatabaseAt(url);
     const lock = isMysql ? new MysqlLockService(pool) : new PostgresLockService(pool);
     return {
       imports: [IdempotencyModule.forRoot({ lock })],
@@ -52,7 +51,7 @@ export const SUBJECTS = {
     };
   },
 
-  async ours({ url, isCluster }) {
+  async ours({ url, isCluster, options }) {
     const { currentOperation, Durable, IdempotencyModule, Idempotent, RedisLockService } =
       await import('nestjs-idempotent');
     class Checkout {
@@ -64,7 +63,7 @@ export const SUBJECTS = {
     const checkout = new Checkout();
     const lock = isCluster ? new RedisLockService(new Cluster([url])) : await storeAt(url);
     return {
-      imports: [IdempotencyModule.forRoot({ lock })],
+      imports: [IdempotencyModule.forRoot({ lock, ...options })],
       providers: [{ provide: Checkout, useValue: checkout }],
       decorators: [Idempotent()],
       checkoutDecorators: [Idempotent({ resumable: true })],
