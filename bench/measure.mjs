@@ -26,11 +26,11 @@ const MAX_TRIES = 6;
 export const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
 
 /** An app with a server of its own. */
-async function startSubject({ subject = 'ours', platform = 'fastify', store = 'Redis', ...more }) {
+async function startSubject({ subject = 'ours', platform = 'fastify', store = 'Redis', warmUp, ...more }) {
   const server = subject === 'none' ? undefined : await STORES[store]();
   const config = { subject, platform, url: server?.url, isCluster: server?.isCluster, ...more };
   const app = await spawnApp(new URL('app.mjs', import.meta.url), config);
-  return { app, server, name: `${subject} on ${store}`, stop: () => app.stop().then(() => server?.stop()) };
+  return { app, server, warmUp, name: `${subject} on ${store}`, stop: () => app.stop().then(() => server?.stop()) };
 }
 
 /** Starts the subjects, uses them and stops them. */
@@ -82,9 +82,8 @@ const stolenTime = () => Number(readFileSync('/proc/stat', 'utf8').split(/\s+/)[
  */
 export async function compare(subjects, { rounds, seconds }, options, measure = load) {
   for (const subject of subjects) {
-    const warmUp = options?.warmUp ?? (subject.isWarm ? SECOND_WARM_UP : WARM_UP);
-    await measure(subject, { ...options, seconds: warmUp });
-    subject.isWarm = true;
+    await measure(subject, { ...options, seconds: subject.warmUp ?? WARM_UP });
+    subject.warmUp = SECOND_WARM_UP;
   }
   const taken = [];
   const isQuiet = ({ stolen }) => stolen <= QUIET * seconds * subjects.length;

@@ -81,17 +81,17 @@ function stores(plan) {
 
 /**
  * An `atomic` route that inserts a row, beside one that sends `begin`, the insert and `commit` by itself.
- * Few requests pass in a second, so V8 needs longer to optimize their code.
+ * Few atomic requests pass in a second, so V8 needs longer to optimize their code.
  */
 function atomic(plan) {
   return rowsFor(['PostgreSQL', 'MariaDB'], (store) =>
     using(
       [
-        { store, subject: 'atomic' },
+        { store, subject: 'atomic', warmUp: 18 },
         { store, subject: 'transaction' },
       ],
       async (subjects) => {
-        const [ours, twin] = await compare(subjects, plan, { path: 'book', warmUp: 10 });
+        const [ours, twin] = await compare(subjects, plan, { path: 'book' });
         return {
           store,
           'requests/s, atomic / unprotected': both(ours.rate, twin.rate),

@@ -105,6 +105,8 @@ class WatchedConnection implements SessionEvents {
       return undefined;
     }
 
+    if (this.isStoresFence(sql, zone)) return undefined;
+
     const ledgers = [...new Set([askersLedger, this.ownersLedger(zone)])].filter((effects) => effects !== undefined);
     const statements = statementsOf(sql, this.dialect);
     if (hasRole(statements, 'begin')) {
@@ -126,6 +128,15 @@ class WatchedConnection implements SessionEvents {
   closed(): void {
     this.session.closed();
     this.passTransactionTo(undefined);
+  }
+
+  /**
+   * The store's last statements in its transaction are long, count in no ledger, and do not end the transaction, so
+   * they are not read. PostgreSQL says after each query whether the transaction is still open, followed or not.
+   */
+  private isStoresFence(sql: unknown, zone: Zone | undefined): boolean {
+    if (this.dialect !== 'postgres' || !zone?.effects.contained || this.transactionOwner) return false;
+    return typeof sql === 'string' && /^\s*(select|insert)\s/.test(sql);
   }
 
   /** Whether a query matters even if nobody watches the code that asks for it. */
