@@ -2,10 +2,9 @@
 import { randomUUID } from 'node:crypto';
 import { ClientTCP } from '@nestjs/microservices';
 import { firstValueFrom } from 'rxjs';
-import { spawnApp } from '../test/support/process.mjs';
 import { unusedPort } from '../test/support/servers.mjs';
 import { callInLoops } from './loops.mjs';
-import { compare, load, loadWithRedis } from './measure.mjs';
+import { compare, load, loadWithRedis, spawnMeasured } from './measure.mjs';
 import { askRedis, STORES } from './stores.mjs';
 
 const ROW_COUNTS = [1, 1000];
@@ -52,7 +51,7 @@ async function rowsOf(plan, { way, variants, rowOf, loadOf = LOADS[way] }) {
   try {
     for (const { isProtected, isEncrypted } of variants) {
       const config = { way, url: isProtected ? server.url : undefined, isEncrypted, messagePort: await unusedPort() };
-      const app = await spawnApp(new URL('interfaces-app.mjs', import.meta.url), config);
+      const app = await spawnMeasured('interfaces-app.mjs', config);
       subjects.push({ name: way, app, server, messagePort: config.messagePort });
     }
     const rows = [];

@@ -25,11 +25,18 @@ const MAX_TRIES = 6;
 
 export const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
 
+/**
+ * An app rests while the others are measured. V8 would take that time to free memory, and would throw away the optimized
+ * code with it. Which apps that befalls depends on their order, so it is switched off in all.
+ */
+export const spawnMeasured = (file, config) =>
+  spawnApp(new URL(file, import.meta.url), config, ['--no-memory-reducer']);
+
 /** An app with a server of its own. */
 async function startSubject({ subject = 'ours', platform = 'fastify', store = 'Redis', warmUp, ...more }) {
   const server = subject === 'none' ? undefined : await STORES[store]();
   const config = { subject, platform, url: server?.url, isCluster: server?.isCluster, ...more };
-  const app = await spawnApp(new URL('app.mjs', import.meta.url), config);
+  const app = await spawnMeasured('app.mjs', config);
   return { app, server, warmUp, name: `${subject} on ${store}`, stop: () => app.stop().then(() => server?.stop()) };
 }
 

@@ -1,7 +1,6 @@
 // What the module costs an app that does work of its own. Each section resolves to the rows of one table.
 import { randomUUID } from 'node:crypto';
-import { spawnApp } from '../test/support/process.mjs';
-import { compare, median } from './measure.mjs';
+import { compare, median, spawnMeasured } from './measure.mjs';
 import { STORES } from './stores.mjs';
 
 const PLATFORMS = ['fastify', 'express'];
@@ -30,7 +29,7 @@ async function besideNone(store, use) {
       try {
         for (const subject of ['none', 'ours']) {
           const config = { subject, platform, url: server.url, database: server.url };
-          subjects.push({ name: subject, app: await spawnApp(new URL('overhead-app.mjs', import.meta.url), config) });
+          subjects.push({ name: subject, app: await spawnMeasured('overhead-app.mjs', config) });
         }
         rows.push(...(await use(subjects, platform)));
       } finally {

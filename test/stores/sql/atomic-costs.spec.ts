@@ -101,6 +101,15 @@ for (const [name, { isInstalled, Store, createPool, onConnection, take }] of Obj
       }
     });
 
+    it('shares its store with many parallel transactions of one record, each of which commits', async () => {
+      const { lock } = await start(() => {}, { poolSize: 30 });
+      const held = { key: 'parallel', lock: { owner: 'a', lease: 60_000, ttl: 60_000 } };
+      await lock.claim(held.key, held.lock, '');
+      const committed = await Promise.all(Array.from({ length: 300 }, () => lock.transaction(async () => 'x', held)));
+      expect(committed).toEqual(Array(300).fill(true));
+      expect((await lock.read(held.key)).data).toBe('x'.repeat(300));
+    });
+
     it('does not start if it was taken over while it queued', async () => {
       const { pass, reached, open } = gate();
       const { lock } = await start(() => {}, { poolSize: 2 });

@@ -72,7 +72,7 @@ export function graphqlAdapter(
     toSnapshot: (values, watch) => toSnapshot(values, mutationReader(resultTypes, graphqlContext, resolveInfo), watch),
     fromSnapshot: (text) =>
       fromSnapshot(text, (object, annotation) => resultTypes.revive(object, annotation)) as unknown[],
-    fromResolution: (json) => resultTypes.parse(json, resolveInfo.returnType),
+    fromJsonAnswer: (json) => resultTypes.parse(json, resolveInfo.returnType),
     fromCommitted: (result) => resultTypes.restoreScalars(result, resolveInfo.returnType),
     translate: toGraphqlError,
     hasLeft: () => request?.socket?.destroyed === true,

@@ -52,7 +52,7 @@ export class MessageResponder extends ValueResponder {
       fromSnapshot: (text) => fromSnapshot(text, reviveJson) as unknown[],
       // gRPC also reads the fields that are not enumerable.
       readsAsJson: !metadata,
-      fromResolution: (json) => json,
+      fromJsonAnswer: (json) => json,
       translate: (error) => {
         this.failure = { error };
         return toRpcError(error, metadata);

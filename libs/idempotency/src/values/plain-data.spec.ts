@@ -1,7 +1,9 @@
 import { Readable } from 'node:stream';
 import fc from 'fast-check';
 import { expect, it } from 'vitest';
-import { isPlainData } from './plain-data.js';
+import { jsonOfPlainData } from './plain-data.js';
+
+const isPlainData = (...args: Parameters<typeof jsonOfPlainData>) => jsonOfPlainData(...args) !== undefined;
 
 class Row {
   id = 1;
@@ -13,7 +15,7 @@ it('takes only what JSON gives back exactly', () => {
   const check = (value) => {
     if (!isPlainData(value)) return;
     taken++;
-    expect(JSON.parse(JSON.stringify(value))).toEqual(value);
+    expect(JSON.parse(jsonOfPlainData(value)!)).toEqual(value);
   };
   fc.assert(fc.property(anything, check), { seed: 1, numRuns: 1000 });
   expect(taken).toBeGreaterThan(100);
@@ -51,7 +53,7 @@ it('refuses a cycle, and a value that doubles at each level', () => {
 
   let doubling: unknown[] = [];
   for (let level = 0; level < 60; level++) doubling = [doubling, doubling];
-  expect(isPlainData(doubling)).toBe(false);
+  expect(isPlainData(doubling, {}, 100_000)).toBe(false);
 });
 
 it.each([
@@ -60,4 +62,16 @@ it.each([
 ])('refuses a getter that %s, and leaves no error unhandled', (_how, get) => {
   const value = Object.defineProperties({}, { one: { get, enumerable: true }, other: { get, enumerable: true } });
   expect(isPlainData(value)).toBe(false);
+});
+
+it('refuses a text that is repeated past the limit, without writing it', () => {
+  const shared = { text: 'x'.repeat(100_000) };
+  expect(isPlainData(Array(9).fill(shared), {}, 1_000_000)).toBe(true);
+  expect(isPlainData(Array(5000).fill(shared), {}, 1_000_000)).toBe(false);
+});
+
+it('refuses a getter that throws only when it is read again', () => {
+  let reads = 0;
+  const get = () => (++reads > 1 ? JSON.parse('') : 1);
+  expect(isPlainData(Object.defineProperty({}, 'total', { get, enumerable: true }))).toBe(false);
 });

@@ -5,8 +5,7 @@ import { revivalOf } from './results/revive-result.js';
 
 /** A deeper value is left to the readers, which also tell a cycle from it. */
 const MAX_DEPTH = 64;
-/** An object that is held in many places is met in each of them, so a small value can have any number of parts. */
-const MAX_OBJECTS = 2 ** 20;
+const DEFAULT_MAX_CHARACTERS = 2 ** 24;
 
 /** What a value's consumer does not mind JSON to change. */
 export interface JsonTolerance {
@@ -16,29 +15,40 @@ export interface JsonTolerance {
   allows?(part: unknown): boolean;
 }
 
-/** Whether JSON gives the value back exactly, apart from what is tolerated. */
-export function isPlainData(value: unknown, tolerance: JsonTolerance = {}): boolean {
-  let objects = 0;
+/**
+ * The JSON of a value, or nothing if that would lose a part of its listed fields which is not tolerated. JSON repeats an
+ * object in each place that holds it, so a small value can make any amount of it. `maxCharacters` ends the walk early.
+ */
+export function jsonOfPlainData(
+  value: unknown,
+  tolerance: JsonTolerance = {},
+  maxCharacters = DEFAULT_MAX_CHARACTERS,
+): string | undefined {
+  /** The JSON is at least this long. */
+  let characters = 0;
 
   function isPlain(part: unknown, depth: number): boolean {
-    if (isJsonPrimitive(part)) return true;
+    characters += typeof part === 'string' ? part.length + 1 : 1;
+    if (isJsonPrimitive(part)) return characters <= maxCharacters;
     if (!isObject(part) || !isOnlyItsFields(part, tolerance)) {
       // The walk has run the getters, and may have got this from an async one.
       ignoreRejection(part);
       return tolerance.allows?.(part) === true;
     }
-    objects++;
-    if (depth > MAX_DEPTH || objects > MAX_OBJECTS) return false;
+    if (depth > MAX_DEPTH || characters > maxCharacters) return false;
     if (Array.isArray(part)) {
       for (const item of part) if (!isPlain(item, depth + 1)) return false;
     } else {
       // `Object.values()` would run all the getters at once, and leave the rejections of later ones unhandled.
-      for (const name of Object.keys(part)) if (!isPlain((part as ObjectFields)[name], depth + 1)) return false;
+      for (const name of Object.keys(part)) {
+        characters += name.length;
+        if (!isPlain((part as ObjectFields)[name], depth + 1)) return false;
+      }
     }
     return true;
   }
 
-  return unlessItThrows(() => isPlain(value, 0)) ?? false;
+  return unlessItThrows(() => (isPlain(value, 0) ? JSON.stringify(value) : undefined));
 }
 
 function isJsonPrimitive(value: unknown): boolean {
@@ -46,7 +56,7 @@ function isJsonPrimitive(value: unknown): boolean {
   return typeof value === 'string' || typeof value === 'boolean' || value === null;
 }
 
-/** Whether there is no more to an object or an array than what it lists. */
+/** Whether a consumer would see of an object or an array only its listed fields or items. */
 function isOnlyItsFields(object: object, { dropsClasses }: JsonTolerance): boolean {
   if ('toJSON' in object) return false;
   const prototype: unknown = Object.getPrototypeOf(object);

@@ -4,7 +4,7 @@ import { type Answer, jsonAnswer } from '../core/record/answer.js';
 import type { StoredResult } from '../core/record/stored-values.js';
 import { fromJson } from './json.js';
 import type { ListedClasses } from './listed-classes.js';
-import { isPlainData, type JsonTolerance } from './plain-data.js';
+import { jsonOfPlainData, type JsonTolerance } from './plain-data.js';
 import { type ClassName, findClass } from './results/classes-with-rules.js';
 import { type Format2Note, fromNotes } from './results/format-2-notes.js';
 import { type ResultKind, ResultReader } from './results/result-reader.js';
@@ -68,7 +68,8 @@ export function sizeOf({ json, snapshot = '', classes = '' }: StoredResult): num
 }
 
 function store(value: unknown, kind: ResultKind, listed: ListedClasses): StoredResult {
-  if (isPlainData(value, kind === 'json' ? AS_STEP_RESULT : {})) return { json: JSON.stringify(value) ?? '' };
+  const plainJson = jsonOfPlainData(value, kind === 'json' ? AS_STEP_RESULT : {});
+  if (plainJson !== undefined) return { json: plainJson };
 
   const reader = new ResultReader(kind, listed);
   const json = reader.toJson(value);

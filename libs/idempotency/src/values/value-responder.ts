@@ -9,7 +9,7 @@ import { type Answer, exceeds, JSON_TYPE, jsonAnswer } from '../core/record/answ
 import type { Responder } from '../core/transport/adapter.js';
 import { fromJson } from './json.js';
 import { unlessItThrows } from './objects.js';
-import { isPlainData } from './plain-data.js';
+import { jsonOfPlainData } from './plain-data.js';
 import { ChangeWatch } from './snapshot/change-watch.js';
 
 const SNAPSHOT_TYPE = 'snapshot';
@@ -26,7 +26,7 @@ export interface ValueCodec {
   /** Set if the transport reads no more of plain data than JSON does, so that such a result needs no snapshot. */
   readonly readsAsJson?: boolean;
   /** An operator's answer is plain JSON, and so is that of a transport which `readsAsJson`. */
-  fromResolution(json: unknown): unknown;
+  fromJsonAnswer(json: unknown): unknown;
   /** An atomic handler that has committed is not called again, and its result comes back as a step's does. */
   fromCommitted?(result: unknown): unknown;
   /** Any error, in the form in which the transport passes it on to its caller. It may be a promise of that. */
@@ -125,7 +125,7 @@ export class ValueResponder implements Responder {
     if (this.replayed) return;
     if (!this.execution) return caller.next(value);
     this.held.push(value);
-    // Most handlers have one value, which is spared being measured here. Its snapshot is checked against the limit.
+    // Most handlers have one value, which is spared being measured here. Its stored form is checked against the limit.
     if (this.held.length > 1) this.heldCharacters += lengthOf(value);
     if (!this.hasOutgrownLimit) return;
     for (const held of this.held.splice(0)) caller.next(held);
@@ -155,7 +155,7 @@ export class ValueResponder implements Responder {
 
   private valuesOf({ type, body }: Answer): unknown[] {
     const text = body.toString();
-    return type === JSON_TYPE ? [this.codec.fromResolution(fromJson(text))] : this.codec.fromSnapshot(text);
+    return type === JSON_TYPE ? [this.codec.fromJsonAnswer(fromJson(text))] : this.codec.fromSnapshot(text);
   }
 
   /** With no key nothing is stored, so a stream ends when its caller leaves, and the operation ends with it. */
@@ -181,10 +181,7 @@ export class ValueResponder implements Responder {
    * awaited has reached them while the store was writing, it gets what a retry will get instead.
    */
   private firstAnswer(stored: Answer | undefined, watch: ChangeWatch): unknown[] {
-    if (!stored) return this.held;
-    const isPlain = stored.type === JSON_TYPE;
-    const hasChanged = isPlain ? this.heldAsJson() !== stored.body : unlessItThrows(() => watch.hasChanged());
-    if (!hasChanged) return this.held;
+    if (!stored || !this.hasChanged(stored, watch)) return this.held;
     const canBeReplayed = Buffer.byteLength(stored.body) <= this.maxBytes;
     if (!canBeReplayed) return this.held;
     return unlessItThrows(() => this.valuesOf(stored)) ?? this.held;
@@ -200,15 +197,17 @@ export class ValueResponder implements Responder {
     }
   }
 
-  /** JSON repeats an object in each place that holds it, so a result that is too large as JSON may yet fit as a snapshot. */
+  /** A result that is too large as JSON may yet fit as a snapshot, which writes a shared object once. */
   private plainAnswer(): Answer | undefined {
     if (!this.codec.readsAsJson || this.held.length !== 1) return undefined;
-    const json = isPlainData(this.held[0], { dropsClasses: true }) ? this.heldAsJson() : undefined;
+    const json = jsonOfPlainData(this.held[0], { dropsClasses: true }, this.maxBytes);
     return json === undefined || exceeds(json, this.maxBytes) ? undefined : jsonAnswer(json);
   }
 
-  private heldAsJson(): string | undefined {
-    return unlessItThrows(() => JSON.stringify(this.held[0]));
+  /** The transport will write plain data as JSON too, getters and all, so any difference there would reach the caller. */
+  private hasChanged(stored: Answer, watch: ChangeWatch): boolean {
+    if (stored.type === JSON_TYPE) return unlessItThrows(() => JSON.stringify(this.held[0])) !== stored.body;
+    return unlessItThrows(() => watch.hasChanged()) === true;
   }
 }
 

@@ -2,10 +2,13 @@
 import { createCipheriv, createDecipheriv, createHmac, randomBytes } from 'node:crypto';
 
 const ALGORITHM = 'aes-256-gcm';
+const KEY_BYTES = 32;
 const NONCE_BYTES = 12;
 const TAG_BYTES = 16;
 const NONCES_PER_DRAW = 256;
 
+/** Holds a key until a cipher has copied it. It is no part of the pool that Node's small buffers share. */
+const derivedKey = Buffer.alloc(KEY_BYTES);
 let unusedNonces = Buffer.alloc(0);
 
 /**
@@ -14,7 +17,8 @@ let unusedNonces = Buffer.alloc(0);
  */
 function keyFor(secret: Buffer, place: string): Buffer {
   // A digest as a buffer would get memory of its own, which takes longer than the way through text.
-  return Buffer.from(createHmac('sha256', secret).update(place).digest('binary'), 'binary');
+  derivedKey.write(createHmac('sha256', secret).update(place).digest('binary'), 'binary');
+  return derivedKey;
 }
 
 /** A call for a few random bytes costs as much as one for thousands, so nonces are drawn many at a time. */

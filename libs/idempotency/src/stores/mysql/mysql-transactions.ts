@@ -60,23 +60,28 @@ export class MysqlTransactions extends SqlTransactions<CorePool, CoreConnection>
     }
   }
 
-  protected async transact(run: MysqlRun): Promise<void> {
-    const { orm } = this.parts;
-    const place = newToken();
-    try {
-      await this.inSlot(run, () => (orm ? this.throughOrm(run, place, orm) : this.throughPool(run, place)));
-    } catch (error) {
-      // A successor would take a row that is left for an open transaction, and end a session that does other work now.
-      if (run.held && run.watches.length > 0 && !run.checkCommit) {
-        await within(this.runner.timeLimit, this.parts.deletion.cancelReservation(run.held.key, place)).catch(ignore);
-      }
-      throw error;
-    }
+  protected transact(run: MysqlRun): Promise<unknown> {
+    return this.inSlot(run, () => this.transactInSlot(run));
   }
 
   protected async isOwner({ key, lock }: HeldRecord): Promise<boolean> {
     const owned = isOwnedBy([{ key, owner: lock.owner }]);
     return (await this.ask(`select 1 from ${this.parts.tables.records} r where ${owned} and ${IS_LOCKED}`)).length > 0;
+  }
+
+  private async transactInSlot(run: MysqlRun): Promise<void> {
+    const { orm } = this.parts;
+    const place = newToken();
+    try {
+      await (orm ? this.throughOrm(run, place, orm) : this.throughPool(run, place));
+    } catch (error) {
+      // A successor would take a row that is left for an open transaction, and end a session that does other work now.
+      // The slot is kept meanwhile, or the next transaction would at once be that other work.
+      if (run.held && run.watches.length > 0 && !run.checkCommit) {
+        await within(this.runner.timeLimit, this.parts.deletion.cancelReservation(run.held.key, place)).catch(ignore);
+      }
+      throw error;
+    }
   }
 
   private throughPool(run: MysqlRun, place: string): Promise<void> {
@@ -117,7 +122,7 @@ export class MysqlTransactions extends SqlTransactions<CorePool, CoreConnection>
   ): Promise<void> {
     const { held } = run;
     const label = await this.label(connection);
-    if (held) await this.reserve(held, place, label);
+    if (held) await this.reserve(run, place, label);
 
     // After a deadlock the server has rolled back, and each further statement would commit by itself. The work may catch
     // the error or have statements queued, so the connection is closed before it can send them.
@@ -162,8 +167,10 @@ export class MysqlTransactions extends SqlTransactions<CorePool, CoreConnection>
     return label;
   }
 
-  private async reserve({ key, lock }: HeldRecord, place: string, label: string): Promise<void> {
-    const reserving = this.reservations.add({ key, owner: lock.owner, place, label });
+  private async reserve({ held, request }: MysqlRun, place: string, label: string): Promise<void> {
+    const call = { key: held!.key, owner: held!.lock.owner, place, label };
+    // The parallel steps of one operation could not share a statement, and would only wait for each other.
+    const reserving = request ? this.reservations.add(call) : this.reservations.sendAlone(call);
     if (!(await within(this.runner.timeLimit, reserving))) throw new NotTheOwner();
   }
 

@@ -58,9 +58,7 @@ export class PostgresLockService<Transaction = unknown> extends SqlLockService {
     this.batches = batchesFor(this.runner, this.sql, functionsFor(names));
     const rounds = [this.sql.sweepRecords, this.sql.sweepEntries].map((statement) => () => this.sweep(statement));
     this.sweeper = new Sweeper(this.runner, this.durability, rounds, sweepInterval);
-    this.transactions = new PostgresTransactions(database, this.runner, names, ({ key, lock }) =>
-      this.batches.reserve.add({ key, ...lock, text: '' }),
-    );
+    this.transactions = new PostgresTransactions(database, this.runner, names, this.batches.reserve);
   }
 
   protected async claimChecked(key: string, lock: Lock, data: string): Promise<LockRecord | undefined> {

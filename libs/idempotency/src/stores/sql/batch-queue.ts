@@ -65,6 +65,11 @@ export class BatchQueue<Call extends BatchCall, Row> {
     });
   }
 
+  /** Sends a call at once, in a statement of its own. */
+  async sendAlone(call: Call): Promise<Row | undefined> {
+    return (await this.statement.send([call]))[0];
+  }
+
   private readonly sendWaiting = (): void => {
     const count = this.waiting.length;
     if (count === 0) return;
@@ -143,7 +148,7 @@ export class BatchQueue<Call extends BatchCall, Row> {
     } catch (error) {
       const mayBeOneCallsFault = failures.isContention(error) || failures.isBadValue(error);
       if (statement.failsWhole || !mayBeOneCallsFault) throw error;
-      return calls.map(async (call) => (await statement.send([call]))[0]);
+      return calls.map((call) => this.sendAlone(call));
     }
   }
 }

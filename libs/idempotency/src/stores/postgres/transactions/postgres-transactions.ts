@@ -9,7 +9,7 @@ import { lendClient, PG_DRIVER, queryAtOnce } from '../adapters/pg-driver.js';
 import { plainPoolOf, type PostgresAdapter, type PostgresQuery, queryOn } from '../adapters/postgres-adapter.js';
 import type { PgClient, PgPool } from '../patches/pg-pool.js';
 import type { Names } from '../schema/names.js';
-import type { Reservation } from '../statements/batches.js';
+import type { Batches, Reservation } from '../statements/batches.js';
 import { type TransactionStatements, transactionStatementsFor } from './transaction-statements.js';
 
 /** What the work may change with `set local`, and the store's own statement needs as it was. */
@@ -20,8 +20,8 @@ interface SessionSettings {
 
 /** What a fenced transaction learns from its first statement. */
 interface Entrance extends SessionSettings {
-  /** The lease that the reservation has renewed still runs, so nobody can have taken the record over. */
-  isLeased: boolean;
+  /** The lease that the reservation has renewed has not run out. An owner ends its lease only after its transactions. */
+  isLeased: unknown;
 }
 
 /** How the store's statements get into a transaction: through an ORM one by one, or on a plain client several at once. */
@@ -44,7 +44,7 @@ export class PostgresTransactions extends SqlTransactions<PgPool, PgClient> {
     private readonly database: PostgresAdapter,
     runner: StatementRunner,
     names: Names,
-    private readonly sendReservation: (held: HeldRecord) => Promise<Reservation | undefined>,
+    private readonly reservations: Batches['reserve'],
   ) {
     super(PG_DRIVER, runner, database.poolSize);
     this.sql = transactionStatementsFor(names);
@@ -63,9 +63,11 @@ export class PostgresTransactions extends SqlTransactions<PgPool, PgClient> {
   }
 
   /** Work that belongs to no record has no reservation. */
-  private async reserve({ held }: PostgresRun): Promise<Reservation | undefined> {
+  private async reserve({ held, request }: PostgresRun): Promise<Reservation | undefined> {
     if (!held) return undefined;
-    const reservation = await within(this.runner.timeLimit, this.sendReservation(held));
+    const call = { key: held.key, ...held.lock, text: '' };
+    const reserving = request ? this.reservations.add(call) : this.reservations.sendAlone(call);
+    const reservation = await within(this.runner.timeLimit, reserving);
     if (!reservation) throw new NotTheOwner();
     return reservation;
   }
@@ -143,14 +145,15 @@ export class PostgresTransactions extends SqlTransactions<PgPool, PgClient> {
   ): Promise<CommitCheck> {
     const record = [held.key, held.lock.owner];
     const [ours] = (await channel.enter(this.sql.enter, [held.lock.owner, id, lockedUntil])) as [Entrance];
-    const isOwner = ours.isLeased || (await channel.query(this.sql.owns, record)).length > 0;
+    const isOwner = ours.isLeased === true || (await channel.query(this.sql.owns, record)).length > 0;
     if (!isOwner) throw new NotTheOwner();
     const entry = await channel.perform();
     // The work may have switched to a role or a search path that cannot reach the store's tables.
-    const [fence] = (await channel.leave([...record, place, entry], ours, expiresAt)) as { isPassed: boolean }[];
-    if (!fence?.isPassed) throw new NotTheOwner();
-    // The commit must not share the fence's round trip. The check relies on the lock that the fence has taken, and
-    // would otherwise report a rollback while both statements are still on their way.
+    const [fence] = (await channel.leave([...record, place, entry], ours, expiresAt)) as { isPassed: unknown }[];
+    // An adapter that gave booleans as text must not open the fence with an `f`.
+    if (fence?.isPassed !== true) throw new NotTheOwner();
+    // This check waits on the fence's row lock. So the commit is sent only once the fence has answered: if the two
+    // shared a round trip, the check could find no lock and report a rollback while they were still on their way.
     return async () => {
       const [row] = await this.ask<{ isFilled: boolean }>(this.sql.hasCommitted, [...record, place]);
       if (!row) return 'unknown';

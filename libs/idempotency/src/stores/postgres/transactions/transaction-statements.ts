@@ -35,7 +35,7 @@ export function transactionStatementsFor({ records, entries }: Names): Transacti
   // The fence: fills the reserved row `$3` with the entry `$4`. Unless it gives `isPassed`, the transaction must roll
   // back. Unlike an update, an upsert takes no predicate lock. If a takeover has deleted the reserved row, it inserts a
   // null. A claim over an expired record leaves the reserved row, so the fence is shut from that expiry `$7` on, which
-  // is a week away at least. The work's own role and search path come back for its deferred triggers.
+  // the core's `MIN_UNFINISHED_TTL` puts a week away. The work's role and search path come back for its deferred triggers.
   const leave = (role: string, searchPath: string): string => `
     insert into ${entries} as e (key, owner, place) values ($1::text, $2::text, $3::text::int)
     on conflict (key, owner, place) do update set data = $4::text where e.data is null

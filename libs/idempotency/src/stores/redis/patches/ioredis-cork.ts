@@ -5,7 +5,7 @@
 
 import type { SocketOwner } from './ioredis-socket.js';
 
-/** Returns a function after which all that is written to those sockets in this tick goes out together. */
+/** Calling the result holds back the writes to these nodes until the next tick. */
 export function corkerFor(nodes: () => SocketOwner[]): () => void {
   let isCorked = false;
   return () => {
