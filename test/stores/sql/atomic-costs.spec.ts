@@ -81,7 +81,7 @@ for (const [name, { isInstalled, Store, createPool, onConnection, take }] of Obj
       const { lock } = await start(() => {});
       const records = Array.from({ length: 8 }, (_, index) => ({
         key: `key ${index}`,
-        lock: { owner: `owner-${index}`, lease: 60_000, ttl: 60_000 },
+        lock: { owner: uniqueName(), lease: 60_000, ttl: 60_000 },
       }));
       const isLost = (index) => index % 2 === 1;
       for (const [index, { key, lock: own }] of records.entries()) {
@@ -103,7 +103,7 @@ for (const [name, { isInstalled, Store, createPool, onConnection, take }] of Obj
 
     it('shares its store with many parallel transactions of one record, each of which commits', async () => {
       const { lock } = await start(() => {}, { poolSize: 30 });
-      const held = { key: 'parallel', lock: { owner: 'a', lease: 60_000, ttl: 60_000 } };
+      const held = { key: 'parallel', lock: { owner: uniqueName(), lease: 60_000, ttl: 60_000 } };
       await lock.claim(held.key, held.lock, '');
       const committed = await Promise.all(Array.from({ length: 300 }, () => lock.transaction(async () => 'x', held)));
       expect(committed).toEqual(Array(300).fill(true));
@@ -115,7 +115,7 @@ for (const [name, { isInstalled, Store, createPool, onConnection, take }] of Obj
       const { lock } = await start(() => {}, { poolSize: 2 });
       const ahead = lock.transaction(async () => (await pass(), ''));
       await reached;
-      const held = { key: 'queued', lock: { owner: 'a', lease: 300, ttl: 60_000 } };
+      const held = { key: 'queued', lock: { owner: uniqueName(), lease: 300, ttl: 60_000 } };
       await lock.claim(held.key, held.lock, 'one');
       const work = vi.fn(async () => 'two');
       const queued = lock.transaction(work, held, undefined, { wait: 10_000, hasLeft: () => false });
@@ -131,7 +131,7 @@ for (const [name, { isInstalled, Store, createPool, onConnection, take }] of Obj
     it('keeps a result whose text looks like SQL', async () => {
       const text = `'; rollback; -- \\' $1 $& ? :a 🧾`;
       const { lock } = await start(() => {});
-      const held = { key: text, lock: { owner: 'a', lease: 60_000, ttl: 60_000 } };
+      const held = { key: text, lock: { owner: uniqueName(), lease: 60_000, ttl: 60_000 } };
       await lock.claim(text, held.lock, 'one');
       expect(await lock.transaction(async () => text, held)).toBe(true);
       expect((await lock.read(text)).data).toBe(`one${text}`);
