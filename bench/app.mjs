@@ -1,7 +1,6 @@
 // The app that is measured: the same routes, whatever protects them.
 import { randomUUID } from 'node:crypto';
 import { Body, Headers } from '@nestjs/common';
-import { toDictionaryMode } from '../dist/esm/http/patches/dictionary-mode.js';
 import { createApp } from '../test/support/plain-app.mjs';
 import { serveParent } from '../test/support/process.mjs';
 import { SUBJECTS } from './subjects.mjs';
@@ -32,8 +31,7 @@ const routes = [
 const app = await createApp({ platform: config.platform, imports, providers, routes });
 app.useGlobalGuards({
   canActivate(context) {
-    const [request, response] = context.getArgs();
-    if (config.hasDictionaryMode) for (const message of [request, response]) toDictionaryMode(message);
+    const [request] = context.getArgs();
     request.user = { id: 'cus_1' };
     return true;
   },

@@ -42,24 +42,6 @@ function throughput(plan) {
   });
 }
 
-/** The lead on Express that is left when the others get this package's dictionary mode too. */
-function express(plan) {
-  const others = ['peer', 'none'].flatMap((subject) => [{ subject }, { subject, hasDictionaryMode: true }]);
-  const configs = [{ subject: 'ours' }, ...others].map((config) => ({ ...config, platform: 'express' }));
-  return using(configs, (subjects) =>
-    rowsFor(Object.entries(MODES), async ([name, options]) => {
-      const [ours, peer, fasterPeer, none, fasterNone] = await compare(subjects, plan, options);
-      return {
-        case: name,
-        '× peer': ratio(ours.rate, peer.rate),
-        '× peer in dictionary mode': ratio(ours.rate, fasterPeer.rate),
-        '× none': ratio(ours.rate, none.rate),
-        '× none in dictionary mode': ratio(ours.rate, fasterNone.rate),
-      };
-    }),
-  );
-}
-
 function stores(plan) {
   const names = Object.keys(STORES);
   return using([{ subject: 'none' }, ...names.map((store) => ({ store }))], async (subjects) => {
@@ -202,7 +184,6 @@ function memory({ seconds }) {
 
 export const SECTIONS = {
   throughput,
-  express,
   stores,
   interfaces,
   encryption,

@@ -15,8 +15,11 @@ export function divertWrites(response: ServerResponse, standIn: Writes, isDivert
   const real = {} as Writes;
   for (const name of WRITES) {
     const method = methods[name];
-    real[name] = (...args): unknown => method.apply(response, args);
-    methods[name] = (...args): unknown => (isDiverted() ? standIn[name](...args) : real[name](...args));
+    // A function that is assigned where it is written goes into the old heap, and keeps the whole request alive there.
+    const diverting: ResponseMethod = (...args) =>
+      isDiverted() ? standIn[name](...args) : method.apply(response, args);
+    real[name] = method.bind(response);
+    methods[name] = diverting;
   }
   return real;
 }
@@ -42,7 +45,8 @@ export function replaceNextSend(response: ServerResponse, sendInstead: (end: Res
   };
   for (const name of SENDS) methods[name] = send;
   // A stream may go on writing after the replay has ended the response, which would be an error.
-  methods.write = (...args): unknown => (isSent ? true : write.apply(response, args));
+  const writeUnlessSent: ResponseMethod = (...args) => (isSent ? true : write.apply(response, args));
+  methods.write = writeUnlessSent;
   response.on('pipe', send);
 }
 
