@@ -307,6 +307,7 @@ export const CANARIES: Record<string, Check> = {
       }
     }
     const { send } = await start({ controllers: [Charges] });
-    assert.equal(await (await send('/')).text(), String(platform === 'fastify'));
+    const isLeftAlone = platform === 'fastify' || Number.parseInt(process.versions.node) >= 24;
+    assert.equal(await (await send('/')).text(), String(isLeftAlone));
   },
 };
