@@ -1,4 +1,5 @@
 import { scopeText } from './digests.js';
+import { remembered } from './remembered.js';
 
 // Which headers, cookies and fields of a user tell one caller from another. A change makes records in flight mismatch.
 
@@ -37,13 +38,15 @@ const TENANT_GETTERS = [
 /** The headers and fields that the fingerprint has, and that the caller's digest therefore leaves out. */
 const IN_FINGERPRINT = ['authorization', 'x-api-key', 'tenantId', 'orgId'];
 
+const isCredential = remembered(
+  (name) => CREDENTIAL_HEADER.test(name) && !PASSING_HEADER.test(name) && !IN_FINGERPRINT.includes(name),
+);
+const isTenantField = remembered((name) => TENANT_FIELD.test(name) && !IN_FINGERPRINT.includes(name));
+
 export function credentialHeaders(headers: object | undefined, keyHeader: string): NamedValue[] {
-  const counts = (name: string): boolean =>
-    CREDENTIAL_HEADER.test(name) &&
-    !PASSING_HEADER.test(name) &&
-    !IN_FINGERPRINT.includes(name) &&
-    name !== keyHeader.toLowerCase();
-  return Object.entries(headers ?? {}).filter(([name]) => counts(name));
+  return Object.keys(headers ?? {})
+    .filter((name) => isCredential(name) && name !== keyHeader.toLowerCase())
+    .map((name) => [name, Reflect.get(headers!, name)]);
 }
 
 /** A `Cookie` header without the passing cookies. A header that has none keeps its very text, and so its digest. */
@@ -62,8 +65,7 @@ export function tenantIds(user: unknown): NamedValue[] {
   if (typeof user !== 'object' || user === null) return [];
   const names = user.constructor === Object ? [] : TENANT_GETTERS.filter((name) => name in user);
   for (const name in user) {
-    if (!TENANT_FIELD.test(name) || IN_FINGERPRINT.includes(name)) continue;
-    if (!names.includes(name)) names.push(name);
+    if (isTenantField(name) && !names.includes(name)) names.push(name);
   }
   return names
     .map((name): NamedValue => [name, tenantIdIn(name, Reflect.get(user, name))])

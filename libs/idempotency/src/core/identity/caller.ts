@@ -7,6 +7,7 @@ import { credentialHeaders, lastingCookies, type NamedValue, tenantIds } from '.
 import { canonical, quoted } from './canonical.js';
 import { GUEST, scopeText } from './digests.js';
 import { namingHeaders } from './naming-headers.js';
+import { remembered } from './remembered.js';
 
 /** What a transport knows about who is calling. */
 export interface CallerSource {
@@ -66,7 +67,7 @@ export function callerFingerprintText(source: CallerSource): string {
 /** The host, with a user's tenant and issuer, or with a guest's credentials. */
 function hostAndIssuerText(source: CallerSource): string {
   const user = userOf(source) as User | undefined;
-  const host = quoted(hostOf(source.hostname ?? ''));
+  const host = hostText(source.hostname ?? '');
   if (user !== undefined)
     return `${host},"user",${valueText(user.tenantId)},${valueText(user.orgId)},${valueText(user.iss)}`;
   const { authorization, cookie, 'x-api-key': apiKey } = source.headers ?? {};
@@ -77,6 +78,8 @@ function valueText(value: unknown): string {
   if (value === undefined || value === null) return 'null';
   return canonical(scopeText(value) ?? value);
 }
+
+const hostText = remembered((given) => quoted(hostOf(given)));
 
 /** One service is reached by many addresses and ports, so only a name counts. */
 function hostOf(given: string): string {

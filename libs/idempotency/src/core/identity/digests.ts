@@ -1,6 +1,7 @@
 import { hash } from 'node:crypto';
 import { KeyInvalidError } from '../errors.js';
 import { canonical, quoted } from './canonical.js';
+import { remembered } from './remembered.js';
 
 // Everything in this file is part of the stored format: a change loses the records that exist.
 
@@ -39,6 +40,7 @@ function unquoted(key: string): string {
 
 /** In a header, a quoted key may be followed by parameters (RFC 8941), which are no part of it. */
 export function withoutParameters(header: string): string {
+  if (!header.startsWith('"')) return header;
   return KEY_WITH_PARAMETERS.exec(header)?.[1] ?? header;
 }
 
@@ -55,9 +57,9 @@ export function scopeText(id: unknown): string | undefined {
 }
 
 /** A route as it goes into a record's id: an HTTP pattern loses the names of its parameters. */
-export function routeIdentity(route: string): string {
-  return quoted(PATTERN_WITH_PARAMETERS.test(route) ? route.replace(PARAMETER_NAME, '$1') : route);
-}
+export const routeIdentity = remembered((route) =>
+  quoted(PATTERN_WITH_PARAMETERS.test(route) ? route.replace(PARAMETER_NAME, '$1') : route),
+);
 
 export function recordId(scope: string, identity: string, key: string): string {
   return digest(`[${quoted(scope)},${identity},${quoted(key)}]`);

@@ -1,5 +1,6 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import type { NamedValue } from './caller-fields.js';
+import { remembered } from './remembered.js';
 
 // The headers in which a gateway names the caller, or a caller names its tenant. They go into a record's binding, so a
 // change to these patterns makes the retries of stored records mismatch.
@@ -15,6 +16,9 @@ const CERTIFICATE = /(?:[^",]|"(?:[^"\\]|\\.?)*"?)+/g;
 const CERTIFICATE_FIELD = /(?:[^";]|"(?:[^"\\]|\\.?)*"?)+/g;
 const HOLDER_FIELD = /^(URI|Subject)=(?!("")?$)/i;
 
+const namesCaller = remembered((name) => CALLER_HEADER.test(name));
+const namesTenant = remembered((name) => TENANT_HEADER.test(name));
+
 /**
  * The headers that say who is calling, and for which tenant, sorted by name. A signed-in user is known by its id, so
  * only its tenant's headers count. `keyHeader` is left out, since one key can be spelt in several ways.
@@ -26,7 +30,7 @@ export function namingHeaders(
 ): NamedValue[] {
   const found: NamedValue[] = [];
   for (const name in headers) {
-    const isNaming = TENANT_HEADER.test(name) || (isGuest && CALLER_HEADER.test(name));
+    const isNaming = namesTenant(name) || (isGuest && namesCaller(name));
     if (!isNaming || name === CLICK_HEADER || name === keyHeader.toLowerCase()) continue;
     const value = headers[name];
     if (value === undefined) continue;
