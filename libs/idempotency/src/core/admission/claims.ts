@@ -5,7 +5,7 @@ import { earlierHoldOn } from '../outcome/cause.js';
 import { Execution } from '../outcome/execution.js';
 import type { Ports } from '../ports.js';
 import { timeLimit } from '../promises.js';
-import type { OperationInfo, Progress } from '../record/progress.js';
+import type { Progress } from '../record/progress.js';
 import type { Mark, OperationRecord } from '../record/record.js';
 import { ChurningMap } from '../store/churning-map.js';
 import type { LockService } from '../store/lock.service.js';
@@ -59,7 +59,8 @@ export class Claims {
     const keptMarks = earlierMarks?.filter((mark) => outlastsTakeover(mark, isInBackground));
     const data = this.records.codec.unfinished(head, progress, keptMarks);
 
-    const newLease = this.leaseMaker(attempt, data, progress.info!, earlierMarks);
+    const sentAt = performance.now();
+    const newLease = (): Lease => new Lease(this.records, attempt, data, sentAt, progress.info!, earlierMarks);
     const isTaken = await this.acquire(newLease, (store) =>
       store.takeOver(attempt.key, previous.stored.data, attempt.lock, data),
     );
@@ -96,14 +97,14 @@ export class Claims {
     const { records } = this;
     const { key, lock, info, settings } = attempt;
     const data = records.codec.unfinished(attempt, { info, steps: [] });
-    const newLease = this.leaseMaker(attempt, data, info);
-    const askedAt = performance.now();
+    const sentAt = performance.now();
+    const newLease = (): Lease => new Lease(records, attempt, data, sentAt, info);
     const claimed = this.acquire(newLease, (store) => store.claim(key, lock, data)).then(
       (stored) => {
         records.memory.endClaim();
         this.underWay.delete(key);
         // A store's client that reconnects may send a call twice, and so find its own lock.
-        if (stored && stored.owner !== lock.owner) return records.decode(key, stored, askedAt);
+        if (stored && stored.owner !== lock.owner) return records.decode(key, stored, sentAt);
         return new Execution(newLease(), this.ports);
       },
       (error: unknown) => {
@@ -119,13 +120,10 @@ export class Claims {
     return claimed;
   }
 
-  /** A lease is made only once it is needed, but counts from before the call, so that it never outlasts the store's. */
-  private leaseMaker(attempt: Attempt, data: string, info: OperationInfo, earlierMarks?: readonly Mark[]): () => Lease {
-    const sentAt = performance.now();
-    return () => new Lease(this.records, attempt, data, sentAt, info, earlierMarks);
-  }
-
-  /** A call that fails may have taken the lock, or may still take it. It is undone, or it would look like a crash. */
+  /**
+   * A call that fails may have taken the lock, or may still take it. It is undone, or it would look like a crash.
+   * A lease is made only once it is needed, but counts from before the call, so that it never outlasts the store's.
+   */
   private acquire<Result>(newLease: () => Lease, action: (store: LockService) => Promise<Result>): Promise<Result> {
     return this.records.call(action, (call, isPending) => {
       if (isPending) void undoLateClaim(newLease(), call);

@@ -27,14 +27,17 @@ export function watchConnectionUse(response: WatchedResponse, listener: Connecti
   response.on('newListener', onNewListener);
 }
 
-/** A kept-alive socket holds its last response, which must not lead to an operation that has ended. */
+/**
+ * A kept-alive socket holds its last response, which must not lead to an operation that has ended. And a response with
+ * the accessors slows down Node's code for all responses, so a later hang-up adds none.
+ */
 export function stopWatchingConnectionUse(response: WatchedResponse, listener: ConnectionListener): void {
   // After an interceptor's `retry()`, the listener may be that of the next call.
   if (response[LISTENER] === listener) response[LISTENER] = undefined;
 }
 
 function onClose(this: WatchedResponse): void {
-  if (!this.writableEnded) reportReads(this);
+  if (this[LISTENER] && !this.writableEnded) reportReads(this);
 }
 
 function onNewListener(this: WatchedResponse, event: string | symbol): void {

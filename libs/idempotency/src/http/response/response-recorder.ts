@@ -282,6 +282,7 @@ export class ResponseRecorder implements Delivery, ResponseListener, Partial<Obs
 
   private reportHandlerEnd(handler: HandlerState, response: ResponseState | undefined): void {
     const { raw } = this.capture;
+    stopWatchingConnectionUse(raw, this);
     void this.execution.report({ handler, response });
     const isLost = response === 'foreign' || response === 'broken';
     // A response that has not begun stays under capture, so that its status is noted before the client gets it.
