@@ -2,7 +2,7 @@ import { Inject, Injectable, type OnModuleInit } from '@nestjs/common';
 import { HttpAdapterHost } from '@nestjs/core';
 import { SETTINGS, type Settings } from '../core/settings/settings.js';
 import { addCaptureHook, type FastifyServer } from './capture/fastify-capture.js';
-import { addBatchingHook, type HasPreHandlers } from './request/request-batching.js';
+import { addBatchingHook, type HasRequestHooks } from './request/request-batching.js';
 
 /** Adds the `onSend` hook as early as it can be added, which puts it ahead of the app's own and of compression. */
 @Injectable()
@@ -37,7 +37,7 @@ export class BatchingHook implements OnModuleInit {
 }
 
 /** The Fastify instance of the app. An app on Express has none, and neither has a microservice. */
-function fastifyOf(host: HttpAdapterHost): (FastifyServer & HasPreHandlers) | undefined {
+function fastifyOf(host: HttpAdapterHost): (FastifyServer & HasRequestHooks) | undefined {
   const adapter = host.httpAdapter as HttpAdapterHost['httpAdapter'] | undefined;
   return adapter?.getType() === 'fastify' ? adapter.getInstance() : undefined;
 }
