@@ -352,24 +352,54 @@ describe.skipIf(!urls.redis)('the index on one address that refuses a script wit
   });
 });
 
-it.skipIf(!urls.redis)('sends the calls of one tick to a cluster in one write for each node', async () => {
-  const { nodes, stop } = await startRedisCluster();
-  const client = new Cluster([nodes[0].url]);
-  const store = new RedisLockService(client);
-  onTestFinished(async () => {
-    await store.close();
-    client.disconnect();
-    await stop();
-  });
-  await store.open();
-  const lock = { owner: 'a', lease: 60_000, ttl: 60_000 };
-  const claimMany = () => Promise.all(Array.from({ length: 100 }, () => store.claim(`p::${randomUUID()}`, lock, 'x')));
-  // This round connects to every node, and teaches it the scripts.
-  await claimMany();
+describe.skipIf(!urls.redis)('a batch of calls to a cluster', () => {
+  async function warmCluster() {
+    const { nodes, stop } = await startRedisCluster();
+    const client = new Cluster([nodes[0].url]);
+    const store = new RedisLockService(client);
+    onTestFinished(async () => {
+      await store.close();
+      client.disconnect();
+      await stop();
+    });
+    await store.open();
+    const claimBatch = () => Array.from({ length: 32 }, (_, index) => store.claim(`p::${index}`, lock, 'x'));
+    // This round connects to every node, and teaches it the scripts.
+    await Promise.all(claimBatch());
+    await Promise.all(client.nodes('master').map((node) => node.flushall()));
+    return { nodes, client, claimBatch };
+  }
 
-  const writes = client.nodes('master').map((node) => vi.spyOn(node.stream as any, '_writeGeneric'));
-  const claimed = claimMany();
-  await new Promise((resolve) => process.nextTick(resolve));
-  expect(writes.map((write) => write.mock.calls.length)).toEqual(writes.map(() => 1));
-  expect(await claimed).toEqual(Array(100).fill(undefined));
+  it('goes out in one write for each node', async () => {
+    const { client, claimBatch } = await warmCluster();
+    const writes = client.nodes('master').map((node) => vi.spyOn(node.stream as any, '_writeGeneric'));
+    const claims = claimBatch();
+    await new Promise((resolve) => process.nextTick(resolve));
+    expect(writes.map((write) => write.mock.calls.length)).toEqual([1, 1, 1]);
+    expect(await Promise.all(claims)).toEqual(Array(32).fill(undefined));
+  });
+
+  it('is answered by the healthy nodes while one is frozen', async () => {
+    const { nodes, claimBatch } = await warmCluster();
+    process.kill(nodes[2].pid, 'SIGSTOP');
+    let answered = 0;
+    const claims = claimBatch().map((claim) => claim.finally(() => answered++));
+    const healthy = nodes.slice(0, 2).map(({ url }) => redisClient(url));
+    await until('the healthy nodes have been heard', async () => {
+      const records = await Promise.all<string[]>(healthy.map((node) => node.keys('p::[0-9]*')));
+      return answered > 0 && answered === records.flat().length;
+    });
+    expect(answered).toBeLessThan(32);
+
+    process.kill(nodes[2].pid, 'SIGCONT');
+    expect(await Promise.all(claims)).toEqual(Array(32).fill(undefined));
+  });
+
+  it('fails only the calls that a node has refused', async () => {
+    const { nodes, claimBatch } = await warmCluster();
+    await redisClient(nodes[2].url).config('SET', 'maxmemory', '1');
+    const ends = await Promise.allSettled(claimBatch());
+    const outcomes = ends.map((end) => (end.status === 'fulfilled' ? 'claimed' : end.reason.message.slice(0, 3)));
+    expect(new Set(outcomes)).toEqual(new Set(['claimed', 'OOM']));
+  });
 });

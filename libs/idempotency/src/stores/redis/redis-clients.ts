@@ -2,7 +2,7 @@
 
 import { watchStoreClient } from '../../effects/index.js';
 import { type CommandSender, senderFor } from './patches/ioredis-command.js';
-import { corkerFor } from './patches/ioredis-cork.js';
+import { corkUntilNextTick } from './patches/ioredis-cork.js';
 import { databaseOf, type SelectingClient } from './patches/ioredis-database.js';
 import { skipReadBuffer, type SocketOwner } from './patches/ioredis-socket.js';
 import { hasKeyPrefix } from './patches/node-redis-key-prefix.js';
@@ -106,7 +106,7 @@ function fromIoRedis(client: IoRedis, keyPrefix = client.options.keyPrefix ?? ''
       if (client.status === 'ready') skipReadBuffer(client);
       return send(command, args);
     },
-    gatherWrites: corkerFor(() => client.nodes?.('master') ?? [client]),
+    gatherWrites: () => corkUntilNextTick(client.nodes?.('master') ?? [client]),
     followsSelect: true,
     database: () => databaseOf(client),
     isClosed: () => client.status === 'end',

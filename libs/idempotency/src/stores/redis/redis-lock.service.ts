@@ -1,4 +1,5 @@
 import { messageOf } from '../../core/errors.js';
+import { ignoreError, timeLimit } from '../../core/promises.js';
 import {
   type DueQuery,
   type Lock,
@@ -39,6 +40,8 @@ interface Namespace {
  * A batch stays far below the 5 s of `busy-reply-threshold`, after which Redis by default answers others with BUSY.
  */
 const BATCH_SIZE = 32;
+/** For how many milliseconds the replies of a sharded Redis wait for the rest of their batch. */
+const SHARD_PATIENCE = 2;
 
 /** Keeps records in Redis 6 or later, on a client that the app connects and closes. */
 export class RedisLockService extends LockService {
@@ -173,25 +176,33 @@ export class RedisLockService extends LockService {
 
   private call<Result>(verb: Verb, key: string, guard = '', value = '', lifetime = 0): Promise<Result> {
     const call: RecordCall = { verb, key, guard, value, lifetime: String(lifetime) };
-    const { keys, batcher } = this.namespaceOf(key);
-    if (this.finder.isSharded) return this.runAlone(call, keys) as Promise<Result>;
-    return batcher.add(call, value.length + guard.length) as Promise<Result>;
+    return this.namespaceOf(key).batcher.add(call, value.length + guard.length) as Promise<Result>;
   }
 
-  private async runAlone(call: RecordCall, keys: IndexKeys): Promise<unknown> {
-    const indexes = keys.inSlot(keys.slotOf(call.key));
-    this.finder.connection.gatherWrites?.();
-    const [result] = await this.runner.run([call], indexes);
-    return result;
-  }
-
-  private runTogether(calls: RecordCall[], keys: IndexKeys): Promise<unknown[]> {
+  private runBatch(calls: RecordCall[], keys: IndexKeys): Promise<unknown[]> {
+    if (this.finder.isSharded) return this.runSharded(calls, keys);
     return this.runner.run(calls, keys.single).catch((error: unknown) => {
       if (!isCrossSlot(error)) throw error;
       // The address leads to a sharded Redis. It has run nothing of the batch, so each call can be sent again.
       this.finder.isSharded = true;
-      return calls.map((call) => this.runAlone(call, keys));
+      return this.runSharded(calls, keys);
     });
+  }
+
+  /**
+   * A script cannot span hash slots, so each call is one of its own. The callers still go on together, which takes far
+   * less CPU than going on shard by shard. If a call fails or is slow, each caller gets its own call's promise.
+   */
+  private async runSharded(calls: RecordCall[], keys: IndexKeys): Promise<unknown[]> {
+    this.finder.connection.gatherWrites?.();
+    const results = calls.map((call) => this.runAlone(call, keys));
+    const allResults = Promise.all(results).catch(ignoreError);
+    return (await Promise.race([allResults, timeLimit(SHARD_PATIENCE)])) ?? results;
+  }
+
+  private runAlone(call: RecordCall, keys: IndexKeys): Promise<unknown> {
+    const indexes = keys.inSlot(keys.slotOf(call.key));
+    return this.runner.run([call], indexes).then(([result]) => result);
   }
 
   private namespaceOf(key: string): Namespace {
@@ -205,7 +216,7 @@ export class RedisLockService extends LockService {
 
     const keys = new IndexKeys(prefix, this.finder.app.keyPrefix);
     const reader = new IndexReader(this.finder, keys);
-    const batcher = new Batcher((calls: RecordCall[]) => this.runTogether(calls, keys), BATCH_SIZE);
+    const batcher = new Batcher((calls: RecordCall[]) => this.runBatch(calls, keys), BATCH_SIZE);
     const namespace = { keys, reader, batcher };
     this.namespaces.set(prefix, namespace);
     return namespace;

@@ -1,7 +1,10 @@
-// Touches: learns ioredis's `Command` class from a client's method, and gives it arrays with a `flat` of their own.
+// Touches: learns ioredis's `Command` class from a client's method, and gives it arrays with a `flat` of their own. It
+// empties such an array once its command has succeeded.
 // Why: ioredis calls `flat` on the arguments of each command, which is slow enough to show in a lone request. The class
 // is public, but an import of it would stop an app without ioredis from bundling.
 // If it does not take: without the class the boot stops. If ioredis does not call `flat`, nothing changes.
+
+import { ignoreError } from '../../../core/promises.js';
 
 type CommandClass = new (name: string, args: string[], options: object) => object;
 
@@ -24,7 +27,11 @@ export function senderFor(client: CommandSender): (name: string, args: string[])
   }
   return (name, args) => {
     const options = { keyPrefix: client.options.keyPrefix, replyEncoding: 'utf8' };
-    return client.sendCommand(new Command(name, alreadyFlat(args), options)) as Promise<unknown>;
+    const ownArgs = alreadyFlat(args);
+    const reply = client.sendCommand(new Command(name, ownArgs, options)) as Promise<unknown>;
+    // A command stays in V8's old heap, and would keep its records there. One that has failed may yet be sent.
+    reply.then(() => (ownArgs.length = 0), ignoreError);
+    return reply;
   };
 }
 

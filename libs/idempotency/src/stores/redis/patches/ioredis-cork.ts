@@ -5,17 +5,11 @@
 
 import type { SocketOwner } from './ioredis-socket.js';
 
-/** Calling the result holds back the writes to these nodes until the next tick. */
-export function corkerFor(nodes: () => SocketOwner[]): () => void {
-  let isCorked = false;
-  return () => {
-    if (isCorked) return;
-    isCorked = true;
-    const sockets = nodes().flatMap(({ stream }) => stream ?? []);
-    for (const socket of sockets) socket.cork();
-    process.nextTick(() => {
-      isCorked = false;
-      for (const socket of sockets) socket.uncork();
-    });
-  };
+/** Holds back the writes to these nodes until the next tick. */
+export function corkUntilNextTick(nodes: SocketOwner[]): void {
+  const sockets = nodes.flatMap(({ stream }) => stream ?? []);
+  for (const socket of sockets) socket.cork();
+  process.nextTick(() => {
+    for (const socket of sockets) socket.uncork();
+  });
 }
