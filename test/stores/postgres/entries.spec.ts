@@ -278,6 +278,15 @@ describe.skipIf(!urls.postgres)('a transaction on PostgreSQL', () => {
     expect((await data())?.split(',').sort()).toEqual(['one', 'step', 't0', 't1', 't2']);
   });
 
+  it('names the cause, and runs no work, where the adapter gives booleans as text', async () => {
+    const asText = (row) => ('isLeased' in row ? { ...row, isLeased: row.isLeased ? 't' : 'f' } : row);
+    const { store } = await start({ intercept: async (_sql, send) => (await send()).map(asText) });
+    const work = vi.fn(async () => '!');
+    const error = await store.transaction(work, held).catch((error) => error);
+    expect(error.cause.message).toContain('booleans as true and false');
+    expect(work).not.toHaveBeenCalled();
+  });
+
   describe.each(['read committed', 'repeatable read', 'serializable'] as const)('at %s', (isolation) => {
     /** No successor can end the transaction's connection here, so only the rows fence it. */
     async function pausedAt(pause: 'work' | 'commit') {

@@ -145,6 +145,7 @@ export class PostgresTransactions extends SqlTransactions<PgPool, PgClient> {
   ): Promise<CommitCheck> {
     const record = [held.key, held.lock.owner];
     const [ours] = (await channel.enter(this.sql.enter, [held.lock.owner, id, lockedUntil])) as [Entrance];
+    assertBoolean(ours.isLeased);
     const isOwner = ours.isLeased === true || (await channel.query(this.sql.owns, record)).length > 0;
     if (!isOwner) throw new NotTheOwner();
     const entry = await channel.perform();
@@ -160,4 +161,12 @@ export class PostgresTransactions extends SqlTransactions<PgPool, PgClient> {
       return row.isFilled ? 'committed' : 'rolledBack';
     };
   }
+}
+
+/** Only `true` passes the fence, so with other values each transaction would look as if it had lost its lease. */
+function assertBoolean(value: unknown): void {
+  if (typeof value !== 'string' && typeof value !== 'number') return;
+  throw new TypeError(
+    "PostgresLockService needs PostgreSQL's booleans as true and false. Check the adapter, and the type parsers of pg.",
+  );
 }
