@@ -3,7 +3,7 @@ import { finished, pipeline } from 'node:stream/promises';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { BadGatewayException, HttpException, Res, UseInterceptors } from '@nestjs/common';
 import { currentOperation } from 'nestjs-idempotent';
-import { of, timeout } from 'rxjs';
+import { delayWhen, of, timeout } from 'rxjs';
 import { describe, expect, it, vi } from 'vitest';
 import { boot, gate, hangUp, newCharge, onPlatforms, route } from '../support/app.js';
 
@@ -101,6 +101,19 @@ onPlatforms((platform) => {
       await app.post();
       expect(app.handler).toHaveBeenCalledTimes(2);
     });
+  });
+
+  it('leaves the response as it is if the client hangs up after the handler has ended', async () => {
+    const { pass, reached } = gate();
+    let raw;
+    const holdResult = (context, next) => {
+      raw = rawOf(context.getArgByIndex(1));
+      return next.handle().pipe(delayWhen(pass));
+    };
+    const controller = route(newCharge, { use: [UseInterceptors({ intercept: holdResult })] });
+    await hangUp(await boot({ platform, controllers: [controller] }), reached);
+    await vi.waitFor(() => expect(raw.destroyed).toBe(true));
+    expect(Object.getOwnPropertyDescriptor(raw, 'destroyed')).toMatchObject({ value: true });
   });
 
   describe('a hang-up in the middle of a pipeline', () => {

@@ -2,6 +2,7 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { randomUUID } from 'node:crypto';
 import { connect } from 'node:net';
+import { PassThrough } from 'node:stream';
 import { Body } from '@nestjs/common';
 import { expect, it, vi } from 'vitest';
 import { boot, route } from '../support/app.js';
@@ -25,6 +26,22 @@ it('loses no body to an earlier hook that listens to it too', async () => {
   const responses = await sendBurst(await bootWithHook((body) => body, keepRawBody));
   expect(responses.map(({ json }) => json.amount)).toEqual(AMOUNTS);
   expect(rawBodies.toSorted()).toEqual(AMOUNTS.map((amount) => JSON.stringify({ amount })));
+});
+
+it.each(
+  Object.entries({
+    'a listener': (request) => request.on('data', () => {}),
+    'a listener that comes a moment later': (request) => queueMicrotask(() => request.on('data', () => {})),
+    'a pipe': (request) => request.pipe(new PassThrough().resume()),
+    'an iterator': (request) => request.toArray(),
+  }),
+)('loses neither the body nor the async context to %s that reads along during the wait', async (_, readAlong) => {
+  const storage = new AsyncLocalStorage();
+  const enter = ({ headers }, _reply, done) => storage.run(Number(headers['x-amount']), done);
+  const booted = await bootWithHook((body) => [body.amount, storage.getStore()], enter);
+  booted.app.getHttpServer().on('request', readAlong);
+  const responses = await sendBurst(booted);
+  expect(responses.map(({ json }) => json)).toEqual(AMOUNTS.map((amount) => [amount, amount]));
 });
 
 it('keeps each request in the async context that an earlier hook has given it', async () => {

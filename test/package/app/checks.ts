@@ -114,6 +114,19 @@ export const CHECKS: Record<string, Check> = {
     await assert.rejects(start({ options: false, imports, controllers: [Charges] }), /request-scoped provider/);
   },
 
+  async 'answers 500 when a body parser of Fastify throws'(start, platform) {
+    if (platform !== 'fastify') return;
+    const parser = (): never => {
+      throw new Error('The upload has no boundary.');
+    };
+    const { send } = await start({
+      controllers: [Charges],
+      prepare: (app) => app.getHttpAdapter().getInstance().addContentTypeParser('application/x-upload', parser),
+    });
+    const upload = { headers: { 'content-type': 'application/x-upload' }, body: 'data' };
+    assert.equal((await send('/', upload)).status, 500);
+  },
+
   async 'serves the console'(start) {
     const { url } = await start({ imports: [IdempotencyConsoleModule.register({ path: 'ops', guards: [AllowAll] })] });
     const [page, list] = [await fetch(`${url}/ops`), await fetch(`${url}/ops/records`)];

@@ -352,6 +352,24 @@ describe.skipIf(!urls.redis)('the index on one address that refuses a script wit
   });
 });
 
+it.skipIf(!urls.redis)('empties a command of ioredis that has succeeded, and none that may yet be sent', async () => {
+  const proxy = await startProxy((await ownRedis()).url);
+  onTestFinished(() => proxy.stop());
+  const client = new Redis(proxy.url, { commandTimeout: 1000, maxRetriesPerRequest: null }).on('error', () => {});
+  const store = storeOn(client);
+  await store.open();
+  const sendCommand = vi.spyOn(client, 'sendCommand');
+  const lastScript = () => sendCommand.mock.calls.findLast(([{ name }]) => name.startsWith('eval'))![0];
+
+  await store.claim('p::prompt', lock, 'x');
+  expect(lastScript().args).toHaveLength(0);
+
+  proxy.cut();
+  await until('the client is offline', () => client.status !== 'ready');
+  await expect(store.claim('p::late', lock, 'x')).rejects.toThrow('timed out');
+  expect(lastScript().args).toContain('p::late');
+});
+
 describe.skipIf(!urls.redis)('a batch of calls to a cluster', () => {
   async function warmCluster() {
     const { nodes, stop } = await startRedisCluster();
@@ -363,6 +381,7 @@ describe.skipIf(!urls.redis)('a batch of calls to a cluster', () => {
       await stop();
     });
     await store.open();
+    // These calls fill a batch, which is therefore sent in the same tick.
     const claimBatch = () => Array.from({ length: 32 }, (_, index) => store.claim(`p::${index}`, lock, 'x'));
     // This round connects to every node, and teaches it the scripts.
     await Promise.all(claimBatch());

@@ -37,7 +37,7 @@ class HttpCall implements Call {
     return READ_METHODS.includes(this.request.method) && !this.httpRoute.declared.coversReads;
   }
 
-  /** On Fastify, a request with the key header has already waited for its batch, in a hook. */
+  /** On Fastify, a request with the key header joins its batch earlier, in a hook. */
   ready(): Promise<void> | undefined {
     const hasWaitedInHook = !isExpress(this.request) && !this.httpRoute.settings.key;
     return hasWaitedInHook ? undefined : joinBatch();

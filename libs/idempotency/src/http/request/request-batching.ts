@@ -1,9 +1,11 @@
 // A speed trick, which changes no outcome: without it, a busy server handles about a fifth fewer requests.
+import { AsyncResource } from 'node:async_hooks';
 import type { IncomingMessage } from 'node:http';
 import { performance } from 'node:perf_hooks';
 import { setImmediate } from 'node:timers/promises';
 
-type RequestHook = (request: { raw: IncomingMessage }, reply: unknown, done: () => void) => void;
+type HookDone = (error?: unknown) => void;
+type RequestHook = (request: { raw: IncomingMessage }, reply: unknown, done: HookDone) => void;
 
 export interface HasRequestHooks {
   addHook(name: 'onRequest', hook: RequestHook): void;
@@ -36,10 +38,34 @@ export function joinBatch(): Promise<void> | undefined {
 /** On Fastify, requests that have a key also pass the body parser, the guards and the interceptors back to back. */
 export function addBatchingHook(server: HasRequestHooks, keyHeader: string): void {
   server.addHook('onRequest', ({ raw }, _reply, done) => {
-    // An earlier hook may listen to the body. It would flow on during the wait, and Fastify's parser would miss it.
-    const canWait = raw.headers[keyHeader] !== undefined && raw.readableFlowing === null;
-    const joined = canWait ? joinBatch() : undefined;
-    if (joined) void joined.then(done);
+    const isBodyUnread = raw.readableFlowing === null;
+    const joined = raw.headers[keyHeader] !== undefined && isBodyUnread ? joinBatch() : undefined;
+    if (joined) waitWhileUnread(raw, joined, done);
     else done();
   });
+}
+
+/** Other code may begin to read the body, as to count its bytes. Fastify's parser must then begin too, or it would miss it. */
+function waitWhileUnread(request: IncomingMessage, joined: Promise<void>, done: HookDone): void {
+  const ownContext = new AsyncResource('idempotency batch');
+  let isWaiting = true;
+
+  function onNewListener(event: string | symbol): void {
+    if (event === 'data' || event === 'readable') ownContext.runInAsyncScope(goOn);
+  }
+
+  function goOn(): void {
+    if (!isWaiting) return;
+    isWaiting = false;
+    request.off('newListener', onNewListener);
+    try {
+      done();
+    } catch (error) {
+      // Fastify 4 does not catch what a body parser throws, which from here would end the process.
+      done(error);
+    }
+  }
+
+  request.on('newListener', onNewListener);
+  void joined.then(goOn);
 }
