@@ -33,6 +33,13 @@ it('loses nothing of JSON data, so two different payloads never match', () => {
   );
 });
 
+it('writes a list of any length as JSON does', () => {
+  for (let length = 0; length <= 200; length++) {
+    const list = Array.from({ length }, (_, id) => ({ id }));
+    expect(canonical(list)).toBe(JSON.stringify(list));
+  }
+});
+
 it('tells apart what JSON would blur', () => {
   const values = [
     [null, undefined, Number.NaN, Infinity, 1, '1', 1n, [], {}, [undefined], [null], '\ud800', '\ufffd', /a/, /b/],

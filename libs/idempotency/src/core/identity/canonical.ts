@@ -1,9 +1,11 @@
 import { hash } from 'node:crypto';
 import { types } from 'node:util';
 import { PayloadTooDeepError, PayloadUnreadableError } from '../errors.js';
+import { remembered } from './remembered.js';
 
 const MAX_DEPTH = 256;
 const FEW_TEXTS = 16;
+const ITEMS_PER_JOIN = 64;
 const NEEDS_NO_ESCAPE = /^[ !#-[\]-~]*$/;
 
 /** `JSON.stringify()` for a string. A request has dozens of short ones, on which the built-in takes twice as long. */
@@ -40,17 +42,27 @@ function isPlain(value: object): boolean {
   return prototype === Object.prototype || prototype === null || Object.getPrototypeOf(prototype) === null;
 }
 
+/** V8 keeps text that is added up as a tree of its parts. Joining makes it flat, so that a long list needs little memory. */
 function listText(items: Iterable<unknown>, depth: number): string {
-  let text = '';
-  for (const item of items) text += `${text === '' ? '' : ','}${canonical(item, depth)}`;
-  return `[${text}]`;
+  let earlierText = '';
+  let texts: string[] = [];
+  for (const item of items) {
+    if (texts.length === ITEMS_PER_JOIN) {
+      earlierText += `${texts.join()},`;
+      texts = [];
+    }
+    texts.push(canonical(item, depth));
+  }
+  return `[${earlierText}${texts.join()}]`;
 }
+
+const fieldStart = remembered((name) => `${quoted(name)}:`);
 
 function fieldsText(fields: object, depth: number): string {
   let text = '';
   for (const name of sortInPlace(Object.keys(fields))) {
     const value = (fields as Record<string, unknown>)[name];
-    if (value !== undefined) text += `${text === '' ? '' : ','}${quoted(name)}:${canonical(value, depth)}`;
+    if (value !== undefined) text += `${text === '' ? '' : ','}${fieldStart(name)}${canonical(value, depth)}`;
   }
   return `{${text}}`;
 }

@@ -2,8 +2,8 @@ const MAX_TEXTS = 1000;
 const MAX_LENGTH = 128;
 
 /**
- * Remembers what a pure function gives for each text. Requests bring the same few header names, hosts and routes again
- * and again. But clients choose those texts, so only a limited number of short ones is kept.
+ * Remembers what a pure function gives for each text. Requests bring the same few routes, hosts and names of headers and
+ * fields again and again. But clients choose those texts, so only a limited number of short ones is kept.
  */
 export function remembered<Result extends string | boolean>(
   compute: (text: string) => Result,
