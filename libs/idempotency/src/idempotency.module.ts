@@ -21,7 +21,6 @@ import { IdempotencyService } from './idempotency.service.js';
 import { messagesFeature, Microservices } from './messages/index.js';
 import {
   DECLARATIONS,
-  EarlyShutdownModule,
   type Feature,
   FEATURES,
   HandlerDeclarations,
@@ -70,7 +69,6 @@ function listFeatures(
 /** Wires the core to its store and to every feature. */
 @Global()
 @Module({
-  imports: [EarlyShutdownModule],
   providers: [
     // Nothing injects this provider. Nest awaits its factory, so the optional package is loaded before any request.
     { provide: loadClassTransformer, useFactory: loadClassTransformer },
@@ -100,7 +98,7 @@ function listFeatures(
     IdempotencyInterceptor,
     IdempotencyService,
   ],
-  exports: [Lifecycle, LockService, Routes, IdempotencyInterceptor, IdempotencyService],
+  exports: [LockService, Routes, IdempotencyInterceptor, IdempotencyService],
 })
 export class IdempotencyModule extends ConfigurableModuleClass implements OnModuleInit {
   constructor(private readonly moduleRef: ModuleRef) {

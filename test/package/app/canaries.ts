@@ -184,17 +184,23 @@ export const CANARIES: Record<string, Check> = {
     await assert.rejects(start({ providers: [Checkout] }), /needs a singleton/);
   },
 
-  async 'module-distance'(start) {
-    let closed = 0;
-    const connection = (): object => ({
-      provide: 'connection',
-      useFactory: () => ({ onModuleDestroy: () => closed++ }),
-    });
-    const far = moduleOf({ imports: [moduleOf({ providers: [connection() as never] })] });
-    const { app } = await start({ imports: [moduleOf({ imports: [far] })], providers: [connection() as never] });
+  async 'lifecycle-hooks'(start) {
+    let [opened, closed] = [0, 0];
+    let openedBeforeStore: number | undefined;
+    const connection = (): never =>
+      ({
+        provide: 'connection',
+        useFactory: () => ({ onApplicationBootstrap: () => opened++, onModuleDestroy: () => closed++ }),
+      }) as never;
+    const lock = Object.assign(new LocalLockService(), { open: async () => void (openedBeforeStore = opened) });
+    const far = moduleOf({ imports: [moduleOf({ providers: [connection()] })] });
+    const global = { module: moduleOf({ providers: [connection()] }), global: true };
+    const imports = [moduleOf({ imports: [far] }), global];
+    const { app } = await start({ imports, providers: [connection()], options: { lock } });
+    assert.equal(openedBeforeStore, 3);
     const job = app.get(IdempotencyService).run({ name: 'job', key: 1 }, () => sleep(100).then(() => closed));
     await app.close();
-    assert.deepEqual([await job, closed], [0, 2]);
+    assert.deepEqual([await job, closed], [0, 3]);
   },
 
   async 'response-methods'(start) {

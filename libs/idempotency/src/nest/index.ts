@@ -1,7 +1,7 @@
 // The wiring into Nest: the decorators, the interceptor, the boot and the shutdown.
 export { HandlerDeclarations } from './boot/handler-declarations.js';
 export { HandlerSurvey } from './boot/handler-survey.js';
-export { EarlyShutdownModule, Lifecycle } from './boot/lifecycle.js';
+export { Lifecycle } from './boot/lifecycle.js';
 export { provePatches } from './boot/patch-proof.js';
 export { CurrentOperation } from './current-operation.decorator.js';
 export { type Feature, FEATURES, type HandlerTransport } from './feature.js';

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Inject, Injectable, Module, type OnModuleDestroy, type OnApplicationBootstrap } from '@nestjs/common';
+import { Inject, Injectable, type OnModuleDestroy, type OnApplicationBootstrap } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
 import { Coordinator } from '../../core/admission/coordinator.js';
 import { messageOf } from '../../core/errors.js';
@@ -8,14 +8,15 @@ import { holdHooks } from '../../core/patches/process-hooks.js';
 import { SETTINGS, type Settings } from '../../core/settings/settings.js';
 import { LockService } from '../../core/store/lock.service.js';
 import { type Feature, FEATURES } from '../feature.js';
-import { stopBeforeOtherModules } from '../patches/module-distance.js';
+import { type OuterHooks, refuseBoot, surroundHooks } from '../patches/lifecycle-hooks.js';
 
 /** The boot waits at least this long for the store, however short `storeTimeout` is. */
 const MIN_OPEN_TIME = 5000;
 
 /** Opens the store when the app boots, and stores what is running before the app closes. */
 @Injectable()
-export class Lifecycle implements OnApplicationBootstrap, OnModuleDestroy {
+export class Lifecycle implements OuterHooks, OnApplicationBootstrap, OnModuleDestroy {
+  private isPatchProven = false;
   private closing?: Promise<void>;
   private releaseHooks?: () => void;
 
@@ -26,17 +27,30 @@ export class Lifecycle implements OnApplicationBootstrap, OnModuleDestroy {
     @Inject(SETTINGS) private readonly settings: Settings,
     modules: ModulesContainer,
   ) {
-    stopBeforeOtherModules(modules, Lifecycle, EarlyShutdownModule);
+    surroundHooks(modules, this);
   }
 
-  async onApplicationBootstrap(): Promise<void> {
+  beforeBootstrapHooks(): void {
+    this.isPatchProven = true;
+  }
+
+  /** A boot that bypassed the patch would never come to `afterBootstrapHooks`, and the app would run without recovery. */
+  onApplicationBootstrap(): void {
+    if (!this.isPatchProven) refuseBoot();
+  }
+
+  async afterBootstrapHooks(): Promise<void> {
     for (const feature of this.features) feature.prepare?.();
     await this.openStore();
     this.releaseHooks ??= holdHooks();
     for (const feature of this.features) feature.start?.();
   }
 
-  /** Called twice, by Nest and by `EarlyShutdownModule`. Both wait for the same shutdown. */
+  /** A failure must not keep the app's own hooks from running. Nest meets it when it calls `onModuleDestroy` itself. */
+  async beforeDestroyHooks(): Promise<void> {
+    await Promise.allSettled([this.onModuleDestroy()]);
+  }
+
   onModuleDestroy(): Promise<void> {
     this.coordinator.records.shutdown.advanceTo('begun');
     this.closing ??= this.close();
@@ -70,15 +84,5 @@ async function resolvesWithin(promise: Promise<unknown>, milliseconds: number): 
     return first !== 'late';
   } finally {
     timer.abort();
-  }
-}
-
-/** Versions of Nest stop their modules in opposite orders. This module starts the shutdown from the other end. */
-@Module({})
-export class EarlyShutdownModule implements OnModuleDestroy {
-  constructor(private readonly lifecycle: Lifecycle) {}
-
-  onModuleDestroy(): Promise<void> {
-    return this.lifecycle.onModuleDestroy();
   }
 }
