@@ -33,6 +33,7 @@ it.each(
     'a listener': (request) => request.on('data', () => {}),
     'a listener that comes a moment later': (request) => queueMicrotask(() => request.on('data', () => {})),
     'a pipe': (request) => request.pipe(new PassThrough().resume()),
+    'code that only resumes the stream': (request) => request.resume(),
     'an iterator': (request) => request.toArray(),
   }),
 )('loses neither the body nor the async context to %s that reads along during the wait', async (_, readAlong) => {

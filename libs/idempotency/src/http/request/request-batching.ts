@@ -50,14 +50,19 @@ function waitWhileUnread(request: IncomingMessage, joined: Promise<void>, done: 
   const ownContext = new AsyncResource('idempotency batch');
   let isWaiting = true;
 
+  function onReading(): void {
+    ownContext.runInAsyncScope(goOn);
+  }
+
   function onNewListener(event: string | symbol): void {
-    if (event === 'data' || event === 'readable') ownContext.runInAsyncScope(goOn);
+    if (event === 'data' || event === 'readable') onReading();
   }
 
   function goOn(): void {
     if (!isWaiting) return;
     isWaiting = false;
     request.off('newListener', onNewListener);
+    request.off('resume', onReading);
     try {
       done();
     } catch (error) {
@@ -66,6 +71,8 @@ function waitWhileUnread(request: IncomingMessage, joined: Promise<void>, done: 
     }
   }
 
+  // A stream that is resumed without a listener throws its data away, and says so just before it begins.
+  request.on('resume', onReading);
   request.on('newListener', onNewListener);
   void joined.then(goOn);
 }
