@@ -25,6 +25,13 @@ function claimsOf({ kind }, { status, body }) {
   return [...(PROMISED[kind][status] ?? []), paidBy, mail && 'mail'].filter(Boolean);
 }
 
+function mayGet({ kind, stock }, answer) {
+  if (!isUnknown(answer)) return answer.status in PROMISED[kind];
+  // An attempt looks a step up once. If it then runs the step and loses the reply, the next attempt has to look again.
+  if (kind === 'reconciled' && answer.isPending) return true;
+  return kind === 'plain' || stock !== 'in';
+}
+
 /** The warehouse declined, but an earlier call to it has no answer and may have shipped. So nothing may be refunded. */
 const isInDoubt = ({ stock, record }) =>
   stock === 'never' && record?.pending.some(({ name }) => name === 'ship') === true;
@@ -58,8 +65,7 @@ export const VIOLATIONS = {
   'an answer claims what did not happen': (order) =>
     order.answers.some((answer) => claimsOf(order, answer).some((effect) => countOf(order, effect) === 0)),
 
-  'an answer that the order must not get': ({ kind, stock, answers }) =>
-    answers.some((answer) => (isUnknown(answer) ? kind !== 'plain' && stock === 'in' : !PROMISED[kind][answer.status])),
+  'an answer that the order must not get': (order) => order.answers.some((answer) => !mayGet(order, answer)),
 
   'a client that retried got no answer': ({ leaves, duplicates, answers }) =>
     !leaves && answers.length < duplicates + 2,

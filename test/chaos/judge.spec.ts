@@ -1,7 +1,7 @@
 import { expect, it } from 'vitest';
 import { endOf, VIOLATIONS, violationsOf } from './judge.mjs';
 
-const [charge, backup, ship, refund] = ['charge', 'backup', 'ship', 'refund'].map((effect) => ({
+const [charge, backup, ship, mail, refund] = ['charge', 'backup', 'ship', 'mail', 'refund'].map((effect) => ({
   effect,
   key: effect,
 }));
@@ -9,6 +9,7 @@ const created = { status: 201, body: '{"receipt":"a"}' };
 const byBackup = { status: 201, body: '{"paidBy":"backup"}' };
 const declined = { status: 422, body: 'Out of stock' };
 const unknown = { status: 500, body: '{"code":"idempotency_outcome_unknown"}' };
+const notYetKnown = { ...unknown, isPending: true };
 const inDoubt = { stock: 'never', calls: [charge], answers: [unknown] };
 const pending = [{ name: 'ship' }];
 
@@ -18,6 +19,7 @@ it.each([
   ['never began', {}],
   ['completed', { calls: [charge, charge, ship], answers: [created, created, created], leaves: false, duplicates: 1 }],
   ['completed', { kind: 'fallback', calls: [backup, ship], answers: [byBackup] }],
+  ['completed', { kind: 'reconciled', calls: [charge, ship, mail], answers: [notYetKnown, created] }],
   ['refunded', { calls: [charge, refund], answers: [declined], stock: 'late' }],
   ['unknown', { kind: 'plain', calls: [charge], answers: [unknown], record: { isAbandoned: true, pending: [] } }],
   ['in doubt', { ...inDoubt, record: { isAbandoned: true, pending } }],
@@ -40,6 +42,8 @@ const CASES: [string, object][] = [
   ['an answer claims what did not happen', { kind: 'atomic', answers: [created] }],
   ['an answer claims what did not happen', { calls: [charge, ship], answers: [declined] }],
   ['an answer that the order must not get', { calls: [charge, ship], answers: [unknown] }],
+  ['an answer that the order must not get', { calls: [charge, ship], answers: [notYetKnown] }],
+  ['an answer that the order must not get', { kind: 'reconciled', calls: [charge, ship, mail], answers: [unknown] }],
   ['an answer that the order must not get', { kind: 'steps', answers: [declined] }],
   ['a client that retried got no answer', { calls: [charge, ship], answers: [created], leaves: false, duplicates: 1 }],
   [

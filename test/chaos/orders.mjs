@@ -65,7 +65,8 @@ async function send(order, random, { fleet, processor, agent, tally }) {
     const { id, pause, client, isDurable } = order;
     outgoing.on('error', () => {}).end(JSON.stringify({ id, pause, client, isDurable, processor: processor.url }));
     const [response] = await once(outgoing, 'response');
-    const answer = { status: response.statusCode, body: await text(response) };
+    const isPending = response.headers['idempotency-status'] === 'pending';
+    const answer = { status: response.statusCode, body: await text(response), isPending };
     if (isFinal(answer)) order.answers.push(answer);
     return isFinal(answer);
   } catch {
